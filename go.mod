@@ -1,0 +1,3 @@
+module clickhouse-backup
+
+go 1.26
