@@ -1,0 +1,51 @@
+package config
+
+// API configures the REST server.
+type API struct {
+	// Address that the server listens on.
+	Listen string `yaml:"listen" env:"API_LISTEN"`
+	// Exposes Prometheus metrics at /metrics.
+	EnableMetrics bool `yaml:"enable_metrics" env:"API_ENABLE_METRICS"`
+	// Exposes Go profiles at /debug/pprof/.
+	EnablePprof bool `yaml:"enable_pprof" env:"API_ENABLE_PPROF"`
+	// User that clients must authenticate as.
+	Username string `yaml:"username" env:"API_USERNAME"`
+	// Password of that user.
+	Password string `yaml:"password" env:"API_PASSWORD" secret:"true"`
+	// Listens with TLS.
+	Secure bool `yaml:"secure" env:"API_SECURE"`
+	// File with the server's certificate.
+	CertificateFile string `yaml:"certificate_file" env:"API_CERTIFICATE_FILE"`
+	// File with the server's private key.
+	PrivateKeyFile string `yaml:"private_key_file" env:"API_PRIVATE_KEY_FILE"`
+	// Does not turn client certificates on; set ca_key_file for that.
+	CACertFile string `yaml:"ca_cert_file" env:"API_CA_KEY_FILE"`
+	// File with the CA certificate that must have signed each client's certificate.
+	CAKeyFile string `yaml:"ca_key_file" env:"API_CA_CERT_FILE"`
+	// Creates the system.backup_* tables in ClickHouse when the server starts.
+	CreateIntegrationTables bool `yaml:"create_integration_tables" env:"API_CREATE_INTEGRATION_TABLES"`
+	// Host through which ClickHouse reaches this server; empty means 127.0.0.1.
+	IntegrationTablesHost string `yaml:"integration_tables_host" env:"API_INTEGRATION_TABLES_HOST"`
+	// Lets operations overlap.
+	AllowParallel bool `yaml:"allow_parallel" env:"API_ALLOW_PARALLEL"`
+	// Finishes interrupted operations when the server starts.
+	CompleteResumableAfterRestart bool `yaml:"complete_resumable_after_restart" env:"API_COMPLETE_RESUMABLE_AFTER_RESTART"`
+	// Kinds of operation that are finished that way.
+	CompleteResumableAfterRestartCommands []string `yaml:"complete_resumable_after_restart_commands" env:"API_COMPLETE_RESUMABLE_AFTER_RESTART_COMMANDS"`
+	// Ends the server when its watch fails.
+	WatchIsMainProcess bool `yaml:"watch_is_main_process" env:"WATCH_IS_MAIN_PROCESS"`
+	// Commands that the history does not record.
+	BackupActionsSkipCommands []string `yaml:"backup_actions_skip_commands" env:"API_BACKUP_ACTIONS_SKIP_COMMANDS"`
+	// How long a cancelled operation is given to stop.
+	CancelOperationTimeout Duration `yaml:"cancel_operation_timeout" env:"API_CANCEL_OPERATION_TIMEOUT"`
+}
+
+func defaultAPI() API {
+	return API{
+		Listen:                                "localhost:7171",
+		EnableMetrics:                         true,
+		CompleteResumableAfterRestart:         true,
+		CompleteResumableAfterRestartCommands: []string{"upload", "download"},
+		CancelOperationTimeout:                "1800s",
+	}
+}

@@ -1,0 +1,54 @@
+package config
+
+// AzureBlob configures Azure Blob Storage.
+type AzureBlob struct {
+	// Scheme of the service address: https or http.
+	EndpointSchema string `yaml:"endpoint_schema" env:"AZBLOB_ENDPOINT_SCHEMA"`
+	// Domain that follows ACCOUNT.blob. in the service address.
+	EndpointSuffix string `yaml:"endpoint_suffix" env:"AZBLOB_ENDPOINT_SUFFIX"`
+	// Name of the storage account.
+	AccountName string `yaml:"account_name" env:"AZBLOB_ACCOUNT_NAME"`
+	// Access key of the account.
+	AccountKey string `yaml:"account_key" env:"AZBLOB_ACCOUNT_KEY" secret:"true"`
+	// Shared access signature, as an alternative to account_key.
+	SAS string `yaml:"sas" env:"AZBLOB_SAS" secret:"true"`
+	// Signs in with the machine's Azure identity.
+	UseManagedIdentity bool `yaml:"use_managed_identity" env:"AZBLOB_USE_MANAGED_IDENTITY"`
+	// Name of the container.
+	Container string `yaml:"container" env:"AZBLOB_CONTAINER"`
+	// Skips the check for, and creation of, the container.
+	AssumeContainerExists bool `yaml:"assume_container_exists" env:"AZBLOB_ASSUME_CONTAINER_EXISTS"`
+	// Folder that holds the backups; takes macros.
+	Path string `yaml:"path" env:"AZBLOB_PATH"`
+	// Folder that holds copies of object-disk data; takes macros.
+	ObjectDiskPath string `yaml:"object_disk_path" env:"AZBLOB_OBJECT_DISK_PATH"`
+	// Effort of the chosen codec.
+	CompressionLevel int `yaml:"compression_level" env:"AZBLOB_COMPRESSION_LEVEL"`
+	// One of tar, none, gzip, zstd, bzip2, xz, sz, br or brotli.
+	CompressionFormat string `yaml:"compression_format" env:"AZBLOB_COMPRESSION_FORMAT"`
+	// Your own encryption key in base64.
+	SSEKey string `yaml:"sse_key" env:"AZBLOB_SSE_KEY" secret:"true"`
+	// Blocks of one blob in flight.
+	BufferCount int `yaml:"buffer_count" env:"AZBLOB_MAX_BUFFERS"`
+	// Upper bound on the pieces of one object.
+	MaxPartsCount int `yaml:"max_parts_count" env:"AZBLOB_MAX_PARTS_COUNT"`
+	// Time allowed for one request.
+	Timeout Duration `yaml:"timeout" env:"AZBLOB_TIMEOUT"`
+	// Delete requests in flight.
+	DeleteConcurrency int `yaml:"delete_concurrency" env:"AZBLOB_DELETE_CONCURRENCY"`
+	// Logs each request.
+	Debug bool `yaml:"debug" env:"AZBLOB_DEBUG"`
+}
+
+func defaultAzureBlob() AzureBlob {
+	return AzureBlob{
+		EndpointSchema:    "https",
+		EndpointSuffix:    "core.windows.net",
+		CompressionLevel:  1,
+		CompressionFormat: "tar",
+		BufferCount:       3,
+		MaxPartsCount:     256,
+		Timeout:           "4h",
+		DeleteConcurrency: 50,
+	}
+}

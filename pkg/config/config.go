@@ -1,0 +1,71 @@
+// Package config declares every setting and loads them from defaults, a YAML file, the environment and --env, in
+// that order. A loaded Config is valid, and no error or warning of this package quotes a secret.
+//
+// The comment above each field is also its entry in docs/configuration.md.
+package config
+
+// DefaultPath is the file that is read when no other is named.
+const DefaultPath = "/etc/clickhouse-backup/config.yml"
+
+// Config is the whole configuration, one field for each section of the file.
+type Config struct {
+	General    General    `yaml:"general"`
+	ClickHouse ClickHouse `yaml:"clickhouse"`
+	S3         S3         `yaml:"s3"`
+	GCS        GCS        `yaml:"gcs"`
+	COS        COS        `yaml:"cos"`
+	API        API        `yaml:"api"`
+	FTP        FTP        `yaml:"ftp"`
+	SFTP       SFTP       `yaml:"sftp"`
+	AzureBlob  AzureBlob  `yaml:"azblob"`
+	Custom     Custom     `yaml:"custom"`
+	File       File       `yaml:"file"`
+	Encryption Encryption `yaml:"encryption"`
+}
+
+// Default returns the configuration that applies when nothing is set.
+func Default() *Config {
+	return &Config{
+		General:    defaultGeneral(),
+		ClickHouse: defaultClickHouse(),
+		S3:         defaultS3(),
+		GCS:        defaultGCS(),
+		COS:        defaultCOS(),
+		API:        defaultAPI(),
+		FTP:        defaultFTP(),
+		SFTP:       defaultSFTP(),
+		AzureBlob:  defaultAzureBlob(),
+		Custom:     defaultCustom(),
+		File:       defaultFile(),
+	}
+}
+
+// Remote holds the settings that every kind of remote storage has. Macros in the paths are not yet expanded.
+type Remote struct {
+	Path              string
+	ObjectDiskPath    string
+	CompressionFormat string
+	CompressionLevel  int
+}
+
+// Remote returns the common settings of the section that general.remote_storage selects.
+func (c *Config) Remote() Remote {
+	switch c.General.RemoteStorage {
+	case "s3":
+		return Remote{c.S3.Path, c.S3.ObjectDiskPath, c.S3.CompressionFormat, c.S3.CompressionLevel}
+	case "gcs":
+		return Remote{c.GCS.Path, c.GCS.ObjectDiskPath, c.GCS.CompressionFormat, c.GCS.CompressionLevel}
+	case "cos":
+		return Remote{c.COS.Path, c.COS.ObjectDiskPath, c.COS.CompressionFormat, c.COS.CompressionLevel}
+	case "ftp":
+		return Remote{c.FTP.Path, c.FTP.ObjectDiskPath, c.FTP.CompressionFormat, c.FTP.CompressionLevel}
+	case "sftp":
+		return Remote{c.SFTP.Path, c.SFTP.ObjectDiskPath, c.SFTP.CompressionFormat, c.SFTP.CompressionLevel}
+	case "azblob":
+		return Remote{c.AzureBlob.Path, c.AzureBlob.ObjectDiskPath, c.AzureBlob.CompressionFormat, c.AzureBlob.CompressionLevel}
+	case "file":
+		return Remote{c.File.Path, c.File.ObjectDiskPath, c.File.CompressionFormat, c.File.CompressionLevel}
+	default:
+		return Remote{CompressionFormat: "tar"}
+	}
+}

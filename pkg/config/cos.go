@@ -1,0 +1,42 @@
+package config
+
+// COS configures Tencent Cloud Object Storage.
+type COS struct {
+	// Address of the bucket.
+	URL string `yaml:"url" env:"COS_URL"`
+	// Time allowed for one request.
+	Timeout Duration `yaml:"timeout" env:"COS_TIMEOUT"`
+	// SecretId of the account.
+	SecretID string `yaml:"secret_id" env:"COS_SECRET_ID" secret:"true"`
+	// SecretKey of the account.
+	SecretKey string `yaml:"secret_key" env:"COS_SECRET_KEY" secret:"true"`
+	// Folder that holds the backups; takes macros.
+	Path string `yaml:"path" env:"COS_PATH"`
+	// Folder that holds copies of object-disk data; takes macros.
+	ObjectDiskPath string `yaml:"object_disk_path" env:"COS_OBJECT_DISK_PATH"`
+	// One of tar, none, gzip, zstd, bzip2, xz, sz, br or brotli.
+	CompressionFormat string `yaml:"compression_format" env:"COS_COMPRESSION_FORMAT"`
+	// Effort of the chosen codec.
+	CompressionLevel int `yaml:"compression_level" env:"COS_COMPRESSION_LEVEL"`
+	// Pieces of one object in flight.
+	Concurrency int `yaml:"concurrency" env:"COS_CONCURRENCY"`
+	// Reads a large object as several ranges at once.
+	AllowMultipartDownload bool `yaml:"allow_multipart_download" env:"COS_ALLOW_MULTIPART_DOWNLOAD"`
+	// Upper bound on the pieces of one object.
+	MaxPartsCount int `yaml:"max_parts_count" env:"COS_MAX_PARTS_COUNT"`
+	// Delete requests in flight.
+	DeleteConcurrency int `yaml:"delete_concurrency" env:"COS_DELETE_CONCURRENCY"`
+	// Logs each request.
+	Debug bool `yaml:"debug" env:"COS_DEBUG"`
+}
+
+func defaultCOS() COS {
+	return COS{
+		Timeout:           "2m",
+		CompressionFormat: "tar",
+		CompressionLevel:  1,
+		Concurrency:       8,
+		MaxPartsCount:     1000,
+		DeleteConcurrency: 50,
+	}
+}

@@ -1,0 +1,141 @@
+package config
+
+// General holds the settings that apply to every storage.
+type General struct {
+	// Where remote backups go: none, s3, gcs, azblob, cos, ftp, sftp, file or custom.
+	RemoteStorage string `yaml:"remote_storage" env:"REMOTE_STORAGE"`
+	// Bytes after which a new archive starts when upload_by_part is false.
+	MaxFileSize int64 `yaml:"max_file_size" env:"MAX_FILE_SIZE"`
+	// How many of the newest local backups stay; 0 sets no count, and a negative value leaves one after create and none after upload.
+	BackupsToKeepLocal int `yaml:"backups_to_keep_local" env:"BACKUPS_TO_KEEP_LOCAL"`
+	// How many of the newest complete remote backups stay; 0 sets no count.
+	BackupsToKeepRemote int `yaml:"backups_to_keep_remote" env:"BACKUPS_TO_KEEP_REMOTE"`
+	// Least severe level that is logged: debug, info, warning or error.
+	LogLevel string `yaml:"log_level" env:"LOG_LEVEL"`
+	// Makes the file final: variables and --env are not applied.
+	DisableEnvironmentOverride bool `yaml:"disable_environment_override"`
+	// Treats a backup without tables as a success.
+	AllowEmptyBackups bool `yaml:"allow_empty_backups" env:"ALLOW_EMPTY_BACKUPS"`
+	// Ceiling on download requests in flight, over all tables.
+	DownloadConcurrency int `yaml:"download_concurrency" env:"DOWNLOAD_CONCURRENCY"`
+	// Ceiling on upload requests in flight, over all tables.
+	UploadConcurrency int `yaml:"upload_concurrency" env:"UPLOAD_CONCURRENCY"`
+	// Ceiling on parallel copies during a rebase.
+	RebaseConcurrency int `yaml:"rebase_concurrency" env:"REBASE_CONCURRENCY"`
+	// Lets retention rebase a kept increment so that its expired bases can be deleted.
+	RebaseBeforeRemoveOldRemote bool `yaml:"rebase_before_remove_old_remote" env:"REBASE_BEFORE_REMOVE_OLD_REMOTE"`
+	// Lets "delete remote" rebase the increments that need the backup, instead of refusing.
+	RebaseDuringDelete bool `yaml:"rebase_during_delete" env:"REBASE_DURING_DELETE"`
+	// Total upload rate limit; 0 is unlimited.
+	UploadMaxBytesPerSecond int64 `yaml:"upload_max_bytes_per_second" env:"UPLOAD_MAX_BYTES_PER_SECOND"`
+	// Total download rate limit; 0 is unlimited.
+	DownloadMaxBytesPerSecond int64 `yaml:"download_max_bytes_per_second" env:"DOWNLOAD_MAX_BYTES_PER_SECOND"`
+	// Fraction of parts, 0 to 1, that create may skip as unreadable.
+	MaxBrokenPartRatio float64 `yaml:"max_broken_part_ratio" env:"MAX_BROKEN_PART_RATIO"`
+	// Buffer between the archive writer and the network, in bytes.
+	PipeBufferSize int `yaml:"pipe_buffer_size" env:"PIPE_BUFFER_SIZE"`
+	// Buffer for unpacking a download, in bytes; 0 picks one.
+	DownloadCopyBufferSize int `yaml:"download_copy_buffer_size" env:"DOWNLOAD_COPY_BUFFER_SIZE"`
+	// Allows one zstd or gzip stream to use several threads.
+	CompressionUseMultiThread bool `yaml:"compression_use_multi_thread" env:"COMPRESSION_USE_MULTI_THREAD"`
+	// Threads for one compressed stream; 0 picks a number.
+	CompressionThreads int `yaml:"compression_threads" env:"COMPRESSION_THREADS"`
+	// Window or block size of the codec, in bytes; 0 picks one.
+	CompressionBufferSize int `yaml:"compression_buffer_size" env:"COMPRESSION_BUFFER_SIZE"`
+	// Parallel copies of object-disk data.
+	ObjectDiskServerSideCopyConcurrency int `yaml:"object_disk_server_side_copy_concurrency" env:"OBJECT_DISK_SERVER_SIDE_COPY_CONCURRENCY"`
+	// Falls back to download and upload when the store cannot copy object-disk data itself.
+	AllowObjectDiskStreaming bool `yaml:"allow_object_disk_streaming" env:"ALLOW_OBJECT_DISK_STREAMING"`
+	// Continues interrupted work without --resume.
+	UseResumableState bool `yaml:"use_resumable_state" env:"USE_RESUMABLE_STATE"`
+	// Cluster on which restore runs its DDL; takes macros.
+	RestoreSchemaOnCluster string `yaml:"restore_schema_on_cluster" env:"RESTORE_SCHEMA_ON_CLUSTER"`
+	// Uploads each part as its own archive, which increments need.
+	UploadByPart bool `yaml:"upload_by_part" env:"UPLOAD_BY_PART"`
+	// Takes single parts from an increment's bases rather than whole bases.
+	DownloadByPart bool `yaml:"download_by_part" env:"DOWNLOAD_BY_PART"`
+	// Databases to rename on restore, as source: target.
+	RestoreDatabaseMapping map[string]string `yaml:"restore_database_mapping" env:"RESTORE_DATABASE_MAPPING"`
+	// Tables to rename on restore, as source: target.
+	RestoreTableMapping map[string]string `yaml:"restore_table_mapping" env:"RESTORE_TABLE_MAPPING"`
+	// How often a failed request is repeated.
+	RetriesOnFailure int `yaml:"retries_on_failure" env:"RETRIES_ON_FAILURE"`
+	// Wait before the first repeat; later waits grow.
+	RetriesPause Duration `yaml:"retries_pause" env:"RETRIES_PAUSE"`
+	// Random extra wait, as a percentage of the pause.
+	RetriesJitter int `yaml:"retries_jitter" env:"RETRIES_JITTER"`
+	// How often watch makes a backup.
+	WatchInterval Duration `yaml:"watch_interval" env:"WATCH_INTERVAL"`
+	// How often watch starts a new chain with a full backup.
+	FullInterval Duration `yaml:"full_interval" env:"FULL_INTERVAL"`
+	// Pattern of the names that watch gives, with macros, {type} and {time:LAYOUT}.
+	WatchBackupNameTemplate string `yaml:"watch_backup_name_template" env:"WATCH_BACKUP_NAME_TEMPLATE"`
+	// Address that is sent a POST after each operation.
+	CallbackURL string `yaml:"callback_url" env:"CALLBACK_URL" secret:"true"`
+	// Time allowed for one callback.
+	CallbackTimeout Duration `yaml:"callback_timeout" env:"CALLBACK_TIMEOUT"`
+	// Cron schedules for watch, one chain each.
+	WatchSchedules []WatchSchedule `yaml:"watch_schedules" env:"WATCH_SCHEDULES"`
+	// Splits a shard's tables among its replicas: table, database, first-replica or none.
+	ShardedOperationMode string `yaml:"sharded_operation_mode" env:"SHARDED_OPERATION_MODE"`
+	// CPU niceness of this process, -20 to 19.
+	CPUNicePriority int `yaml:"cpu_nice_priority" env:"CPU_NICE_PRIORITY"`
+	// Disk scheduling class of this process: none, realtime, best-effort or idle; empty keeps the inherited one.
+	IONicePriority string `yaml:"io_nice_priority" env:"IO_NICE_PRIORITY"`
+	// Saves access objects in every backup.
+	RBACBackupAlways bool `yaml:"rbac_backup_always" env:"RBAC_BACKUP_ALWAYS"`
+	// What restore does with an access object that exists: recreate, ignore or fail.
+	RBACConflictResolution string `yaml:"rbac_conflict_resolution" env:"RBAC_CONFLICT_RESOLUTION"`
+	// Saves the server's config folder in every backup.
+	ConfigBackupAlways bool `yaml:"config_backup_always" env:"CONFIG_BACKUP_ALWAYS"`
+	// Saves named collections in every backup.
+	NamedCollectionsBackupAlways bool `yaml:"named_collections_backup_always" env:"NAMED_COLLECTIONS_BACKUP_ALWAYS"`
+	// Objects removed by one delete request.
+	DeleteBatchSize int `yaml:"delete_batch_size" env:"DELETE_BATCH_SIZE"`
+	// Finished operations that the server remembers.
+	StatusHistorySize int `yaml:"status_history_size" env:"STATUS_HISTORY_SIZE"`
+	// Bytes of memory that transfer buffers may take in all.
+	BufferBudget int64 `yaml:"buffer_budget" env:"BUFFER_BUDGET"`
+	// A request that moves no bytes for this long is cancelled and repeated.
+	StallTimeout Duration `yaml:"stall_timeout" env:"STALL_TIMEOUT"`
+	// Keeps every local backup younger than this, such as 36h or 7d.
+	KeepLocalWithin Duration `yaml:"keep_local_within" env:"KEEP_LOCAL_WITHIN"`
+	// Keeps every complete remote backup younger than this, such as 36h or 7d.
+	KeepRemoteWithin Duration `yaml:"keep_remote_within" env:"KEEP_REMOTE_WITHIN"`
+	// Keeps the newest complete remote backup of each of this many days.
+	KeepRemoteDaily int `yaml:"keep_remote_daily" env:"KEEP_REMOTE_DAILY"`
+	// Keeps the newest complete remote backup of each of this many weeks.
+	KeepRemoteWeekly int `yaml:"keep_remote_weekly" env:"KEEP_REMOTE_WEEKLY"`
+	// Keeps the newest complete remote backup of each of this many months.
+	KeepRemoteMonthly int `yaml:"keep_remote_monthly" env:"KEEP_REMOTE_MONTHLY"`
+}
+
+func defaultGeneral() General {
+	return General{
+		RemoteStorage:                       "none",
+		LogLevel:                            "info",
+		DownloadConcurrency:                 64,
+		UploadConcurrency:                   64,
+		RebaseConcurrency:                   16,
+		PipeBufferSize:                      131072,
+		CompressionUseMultiThread:           true,
+		ObjectDiskServerSideCopyConcurrency: 32,
+		UseResumableState:                   true,
+		UploadByPart:                        true,
+		DownloadByPart:                      true,
+		RetriesOnFailure:                    3,
+		RetriesPause:                        "5s",
+		WatchInterval:                       "1h",
+		FullInterval:                        "24h",
+		WatchBackupNameTemplate:             "shard{shard}-{type}-{time:20060102150405}",
+		CallbackTimeout:                     "5s",
+		CPUNicePriority:                     15,
+		IONicePriority:                      "idle",
+		RBACBackupAlways:                    true,
+		RBACConflictResolution:              "recreate",
+		DeleteBatchSize:                     1000,
+		StatusHistorySize:                   1000,
+		BufferBudget:                        64 << 20,
+		StallTimeout:                        "2m",
+	}
+}

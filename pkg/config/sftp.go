@@ -1,0 +1,38 @@
+package config
+
+// SFTP configures an SSH server as remote storage.
+type SFTP struct {
+	// Host name of the server.
+	Address string `yaml:"address" env:"SFTP_ADDRESS"`
+	// SSH port.
+	Port int `yaml:"port" env:"SFTP_PORT"`
+	// User to log in as.
+	Username string `yaml:"username" env:"SFTP_USERNAME"`
+	// Password of that user.
+	Password string `yaml:"password" env:"SFTP_PASSWORD" secret:"true"`
+	// File with the private key to log in with.
+	Key string `yaml:"key" env:"SFTP_KEY"`
+	// Folder that holds the backups; takes macros.
+	Path string `yaml:"path" env:"SFTP_PATH"`
+	// Folder that holds copies of object-disk data; takes macros.
+	ObjectDiskPath string `yaml:"object_disk_path" env:"SFTP_OBJECT_DISK_PATH"`
+	// One of tar, none, gzip, zstd, bzip2, xz, sz, br or brotli.
+	CompressionFormat string `yaml:"compression_format" env:"SFTP_COMPRESSION_FORMAT"`
+	// Effort of the chosen codec.
+	CompressionLevel int `yaml:"compression_level" env:"SFTP_COMPRESSION_LEVEL"`
+	// Outstanding requests for one file.
+	Concurrency int `yaml:"concurrency" env:"SFTP_CONCURRENCY"`
+	// Data bytes in one SFTP packet; 0 picks a size.
+	MaxPacketSize int `yaml:"max_packet_size" env:"SFTP_MAX_PACKET_SIZE"`
+	// Logs each request.
+	Debug bool `yaml:"debug" env:"SFTP_DEBUG"`
+}
+
+func defaultSFTP() SFTP {
+	return SFTP{
+		Port:              22,
+		CompressionFormat: "tar",
+		CompressionLevel:  1,
+		Concurrency:       64,
+	}
+}
