@@ -1,0 +1,185 @@
+package fsutil
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+	"golang.org/x/sys/unix"
+)
+
+// Dir is an open folder. Its files are opened relative to it with bare system
+// calls: a wide part has thousands of small files, and resolving each full path
+// and registering it with Go's poller would cost more than reading it.
+type Dir struct {
+	file *os.File
+	fd   int
+}
+
+// OpenDir opens the folder at path.
+func OpenDir(path string) (*Dir, error) {
+	fd, err := retry(func() (int, error) { return unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0) })
+	if err != nil {
+		return nil, errors.WithStack(&os.PathError{Op: "open", Path: path, Err: err})
+	}
+	return &Dir{file: os.NewFile(uintptr(fd), path), fd: fd}, nil
+}
+
+// Close closes the folder.
+func (d *Dir) Close() error { return errors.WithStack(d.file.Close()) }
+
+// Files returns the sorted relative names of all files in and below dir. A
+// sub-folder for which skip, if set, returns true is left out. Anything but a
+// plain file or a folder is an error.
+func Files(dir string, skip func(folder string) bool) ([]string, error) {
+	names, err := appendFiles(nil, dir, "", skip)
+	slices.Sort(names)
+	return names, err
+}
+
+func appendFiles(names []string, root, prefix string, skip func(string) bool) ([]string, error) {
+	d, err := OpenDir(filepath.Join(root, prefix))
+	if err != nil {
+		return nil, err
+	}
+	entries, err := d.file.ReadDir(-1)
+	if err = First(err, d.Close()); err != nil {
+		return nil, errors.WithStack(err)
+	}
+	names = slices.Grow(names, len(entries))
+	for _, entry := range entries {
+		name := prefix + entry.Name()
+		switch {
+		case entry.Type().IsRegular():
+			names = append(names, name)
+		case !entry.IsDir():
+			return nil, errors.Errorf("%s is neither a plain file nor a folder", filepath.Join(root, name))
+		case skip == nil || !skip(name):
+			if names, err = appendFiles(names, root, name+"/", skip); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return names, nil
+}
+
+// File is a file opened through a Dir.
+type File struct {
+	dir  *Dir
+	name string
+	fd   int
+}
+
+// Open opens a file for reading and returns its size.
+func (d *Dir) Open(name string) (File, int64, error) {
+	f, err := d.open(name, unix.O_RDONLY)
+	if err != nil {
+		return f, 0, err
+	}
+	var st unix.Stat_t
+	if err := unix.Fstat(f.fd, &st); err != nil {
+		return f, 0, First(f.fail("stat", err), f.Close())
+	}
+	return f, st.Size, nil
+}
+
+// Create creates a file, which must not exist, and any folders above it.
+func (d *Dir) Create(name string, owner Owner) (File, error) {
+	const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL
+	f, err := d.open(name, flags)
+	if errors.Is(err, os.ErrNotExist) && strings.Contains(name, "/") {
+		if err := owner.MkdirAll(filepath.Dir(d.path(name))); err != nil {
+			return f, err
+		}
+		f, err = d.open(name, flags)
+	}
+	if err == nil && owner.set {
+		if err := unix.Fchown(f.fd, owner.uid, owner.gid); err != nil {
+			return f, First(f.fail("chown", err), f.Close())
+		}
+	}
+	return f, err
+}
+
+// LinkTree creates the folder dst and links or copies into it the files of src
+// that Files returns.
+func (o Owner) LinkTree(src, dst string, skip func(folder string) bool) error {
+	names, err := Files(src, skip)
+	if err = First(err, o.MkdirAll(dst)); err != nil {
+		return err
+	}
+	from, err := OpenDir(src)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := OpenDir(dst)
+	if err != nil {
+		return err
+	}
+	defer to.Close()
+	for _, name := range names {
+		if unix.Linkat(from.fd, name, to.fd, name, 0) == nil {
+			continue
+		}
+		// The slow way makes missing folders, copies, and names the real fault.
+		if err := o.MkdirAll(filepath.Dir(to.path(name))); err != nil {
+			return err
+		}
+		if err := o.LinkOrCopy(from.path(name), to.path(name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Dir) path(name string) string { return filepath.Join(d.file.Name(), name) }
+
+func (d *Dir) open(name string, flags int) (File, error) {
+	fd, err := retry(func() (int, error) { return unix.Openat(d.fd, name, flags|unix.O_CLOEXEC|unix.O_NOFOLLOW, FileMode) })
+	f := File{dir: d, name: name, fd: fd}
+	return f, f.fail("open", err)
+}
+
+func (f File) Read(p []byte) (int, error) {
+	n, err := retry(func() (int, error) { return unix.Read(f.fd, p) })
+	if err != nil {
+		return 0, f.fail("read", err)
+	}
+	if n == 0 && len(p) > 0 {
+		return 0, io.EOF
+	}
+	return n, nil
+}
+
+func (f File) Write(p []byte) (int, error) {
+	for written := 0; written < len(p); {
+		n, err := retry(func() (int, error) { return unix.Write(f.fd, p[written:]) })
+		if err != nil {
+			return written, f.fail("write", err)
+		}
+		written += n
+	}
+	return len(p), nil
+}
+
+// Close closes the file. It must be called exactly once.
+func (f File) Close() error { return f.fail("close", unix.Close(f.fd)) }
+
+func (f File) fail(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.WithStack(&os.PathError{Op: op, Path: f.dir.path(f.name), Err: err})
+}
+
+func retry(call func() (int, error)) (int, error) {
+	for {
+		if n, err := call(); !errors.Is(err, unix.EINTR) {
+			return n, err
+		}
+	}
+}

@@ -1,0 +1,159 @@
+// Package fsutil holds the file operations that backups need to be safe beside a
+// live server: durable writes, links that fall back to copies, and ownership.
+// Nothing here changes an existing file in place, since it may be a hard link to
+// live data.
+package fsutil
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/pkg/errors"
+	"golang.org/x/sys/unix"
+)
+
+// Modes of what this program creates.
+const (
+	DirMode  = 0o750
+	FileMode = 0o640
+)
+
+// Owner is who new files are given to. The zero value changes nothing.
+type Owner struct {
+	uid, gid int
+	set      bool
+}
+
+// OwnerOf returns the owner of dir if this process is root and dir is not
+// root's. Otherwise new files need no change, or cannot be given away.
+func OwnerOf(dir string) (Owner, error) {
+	var st unix.Stat_t
+	if err := unix.Stat(dir, &st); err != nil {
+		return Owner{}, errors.WithStack(&os.PathError{Op: "stat", Path: dir, Err: err})
+	}
+	return Owner{uid: int(st.Uid), gid: int(st.Gid), set: os.Geteuid() == 0 && (st.Uid != 0 || st.Gid != 0)}, nil
+}
+
+// Chown gives away a file or folder that the caller has just created.
+func (o Owner) Chown(path string) error {
+	if !o.set {
+		return nil
+	}
+	return errors.WithStack(os.Lchown(path, o.uid, o.gid))
+}
+
+// MkdirAll creates dir and its missing parents.
+func (o Owner) MkdirAll(dir string) error {
+	err := os.Mkdir(dir, DirMode)
+	if parent := filepath.Dir(filepath.Clean(dir)); errors.Is(err, os.ErrNotExist) && parent != dir {
+		if err := o.MkdirAll(parent); err != nil {
+			return err
+		}
+		err = os.Mkdir(dir, DirMode)
+	}
+	if errors.Is(err, os.ErrExist) {
+		return nil
+	}
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	return o.Chown(dir)
+}
+
+// WriteFile replaces path with data through a temporary name, creating its
+// folder if need be. Other processes see the old content or the new.
+func (o Owner) WriteFile(path string, data []byte) error { return o.write(path, data, false) }
+
+// WriteFileSync is WriteFile for a file that must also survive a power failure.
+func (o Owner) WriteFileSync(path string, data []byte) error { return o.write(path, data, true) }
+
+func (o Owner) write(path string, data []byte, sync bool) error {
+	dir := filepath.Dir(path)
+	if err := o.MkdirAll(dir); err != nil {
+		return err
+	}
+	f, err := os.CreateTemp(dir, ".tmp-")
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	_, err = f.Write(data)
+	err = First(err, f.Chmod(FileMode), o.Chown(f.Name()))
+	if err == nil && sync {
+		err = f.Sync()
+	}
+	if err = First(err, f.Close()); err == nil {
+		err = os.Rename(f.Name(), path)
+	}
+	if err != nil {
+		return errors.WithStack(First(err, os.Remove(f.Name())))
+	}
+	if sync {
+		return SyncDir(dir)
+	}
+	return nil
+}
+
+// LinkOrCopy makes dst a hard link to src, or a copy where a link is refused:
+// across mounts, past the limit of links, or under protected_hardlinks.
+func (o Owner) LinkOrCopy(src, dst string) error {
+	err := os.Link(src, dst)
+	if errors.Is(err, syscall.EXDEV) || errors.Is(err, syscall.EMLINK) || errors.Is(err, syscall.EPERM) || errors.Is(err, syscall.ENOTSUP) {
+		return o.Copy(src, dst)
+	}
+	return errors.WithStack(err)
+}
+
+// Copy creates dst, which must not exist, with the content of src.
+func (o Owner) Copy(src, dst string) error {
+	in, err := os.Open(src)
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	defer in.Close()
+	out, err := os.OpenFile(dst, os.O_WRONLY|os.O_CREATE|os.O_EXCL, FileMode)
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	_, err = io.Copy(out, in)
+	return errors.WithStack(First(err, out.Close(), o.Chown(dst)))
+}
+
+// SyncDir makes the entries of dir durable.
+func SyncDir(dir string) error {
+	f, err := os.Open(dir)
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	return errors.WithStack(First(f.Sync(), f.Close()))
+}
+
+// Exists reports whether path exists. Not being able to tell is an error.
+func Exists(path string) (bool, error) {
+	_, err := os.Lstat(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, errors.WithStack(err)
+}
+
+// FreeSpace returns the bytes that can still be written under dir.
+func FreeSpace(dir string) (int64, error) {
+	var st unix.Statfs_t
+	if err := unix.Statfs(dir, &st); err != nil {
+		return 0, errors.WithStack(&os.PathError{Op: "statfs", Path: dir, Err: err})
+	}
+	return int64(st.Bavail * uint64(st.Bsize)), nil
+}
+
+// First returns the first error that is not nil. It suits a step followed by
+// its clean-up, whose failure matters only if the step succeeded.
+func First(errs ...error) error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,99 @@
+package local
+
+import (
+	"encoding/json"
+	"os"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/fsutil"
+)
+
+const (
+	journalFile       = "upload.journal"
+	peerUploadState   = "upload.state2"
+	sourceDeletedFile = "source-deleted"
+	pendingSuffix     = ".pending"
+)
+
+// JournalPath is the file in which an upload records its progress.
+func (b *Backup) JournalPath() string { return b.Path(journalFile) }
+
+// UploadUnfinished reports whether an upload of this backup was begun and has
+// not completed.
+func (b *Backup) UploadUnfinished() (bool, error) { return fsutil.Exists(b.JournalPath()) }
+
+// PeerUploadBegun reports whether Altinity's clickhouse-backup has begun an
+// upload of this backup. Its state file does not say whether it finished.
+func (b *Backup) PeerUploadBegun() (bool, error) { return fsutil.Exists(b.Path(peerUploadState)) }
+
+// MarkSourceDeleted durably records that an upload is about to unlink files.
+func (b *Backup) MarkSourceDeleted() error {
+	const note = "upload --delete-source has removed files of this backup. Finish it with upload --resume.\n"
+	return b.Owner().WriteFileSync(b.Path(sourceDeletedFile), []byte(note))
+}
+
+// SourceDeleted reports whether files of this backup exist only in a store. Such
+// a backup must be neither restored, nor made again, nor uploaded afresh.
+func (b *Backup) SourceDeleted() (bool, error) { return fsutil.Exists(b.Path(sourceDeletedFile)) }
+
+// SetPending records the command line, starting with its command, that finishes
+// the work now beginning on this backup.
+func (b *Backup) SetPending(args []string) error {
+	data, err := json.Marshal(args)
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	return b.Owner().WriteFile(b.Path(args[0]+pendingSuffix), data)
+}
+
+// ClearPending records that command has finished.
+func (b *Backup) ClearPending(command string) error {
+	return removeIfPresent(b.Path(command + pendingSuffix))
+}
+
+// Pending returns the command line that finishes an interrupted run of command,
+// or nil if there is none.
+func (b *Backup) Pending(command string) ([]string, error) {
+	path := b.Path(command + pendingSuffix)
+	data, err := readDocument(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var args []string
+	if json.Unmarshal(data, &args) != nil || len(args) == 0 || args[0] != command {
+		return nil, errors.Errorf("%s is damaged: run %s by hand", path, command)
+	}
+	return args, nil
+}
+
+// CommandLine builds the arguments for SetPending.
+type CommandLine []string
+
+// Value adds flag once for each value that is not empty.
+func (c CommandLine) Value(flag string, values ...string) CommandLine {
+	for _, value := range values {
+		if value != "" {
+			c = append(c, "--"+flag+"="+value)
+		}
+	}
+	return c
+}
+
+// Switch adds flag if it is on.
+func (c CommandLine) Switch(flag string, on bool) CommandLine {
+	if on {
+		return append(c, "--"+flag)
+	}
+	return c
+}
+
+// Resume ends the line with what resumes the work on the named backup.
+func (c CommandLine) Resume(name string) []string {
+	if name[0] == '-' {
+		return append(c, "--resume", "--", name)
+	}
+	return append(c, "--resume", name)
+}

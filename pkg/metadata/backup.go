@@ -1,0 +1,133 @@
+// Package metadata defines the JSON documents of a backup: metadata.json and
+// one document for each table.
+//
+// They are those of Altinity's clickhouse-backup 2.8 with further keys, which
+// that tool ignores. Decoding checks every name that becomes part of a path, so
+// a document from a bucket cannot point outside its backup.
+package metadata
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Version is the version of this program, which backups record. Release builds
+// set it through the linker.
+var Version = "2.8.0"
+
+// FormatDirectory is the DataFormat of a backup whose files are stored one by
+// one. Any other format means archives.
+const FormatDirectory = "directory"
+
+// The words of Backup.Tags.
+const (
+	TagRegular  = "regular"
+	TagEmbedded = "embedded"
+	TagPartial  = "partial"
+)
+
+// Backup is metadata.json. Its presence is what makes a backup restorable.
+type Backup struct {
+	Name                 string            `json:"backup_name"`
+	Disks                map[string]string `json:"disks"`
+	DiskTypes            map[string]string `json:"disk_types"`
+	DiskMetadataTypes    map[string]string `json:"disk_metadata_types,omitempty"`
+	Version              string            `json:"version"`
+	CreationDate         time.Time         `json:"creation_date"`
+	Tags                 string            `json:"tags,omitempty"`
+	ClickHouseVersion    string            `json:"clickhouse_version,omitempty"`
+	DataSize             int64             `json:"data_size,omitempty"`
+	ObjectDiskSize       int64             `json:"object_disk_size,omitempty"`
+	MetadataSize         int64             `json:"metadata_size"`
+	RBACSize             int64             `json:"rbac_size,omitempty"`
+	ConfigSize           int64             `json:"config_size,omitempty"`
+	NamedCollectionsSize int64             `json:"named_collections_size,omitempty"`
+	CompressedSize       int64             `json:"compressed_size,omitempty"`
+	Databases            []Database        `json:"databases,omitempty"`
+	Tables               []TableName       `json:"tables"`
+	Functions            []Function        `json:"functions"`
+	DataFormat           string            `json:"data_format"`
+	RequiredBackup       string            `json:"required_backup,omitempty"`
+
+	// UploadID ties a remote backup to its manifest.
+	UploadID string `json:"upload_id,omitempty"`
+	// ContentID identifies what was uploaded: the local backup and the selection.
+	ContentID string `json:"content_id,omitempty"`
+	// Encryption is set on a remote backup that was encrypted before upload.
+	Encryption *Encryption `json:"encryption,omitempty"`
+	// MissingTables are the tables that a partial backup failed to store.
+	MissingTables []TableName `json:"missing_tables,omitempty"`
+	// BrokenParts counts the parts left out under max_broken_part_ratio.
+	BrokenParts int `json:"broken_parts,omitempty"`
+
+	// Downloaded marks a local backup that download wrote.
+	Downloaded bool `json:"downloaded,omitempty"`
+	// OmittedTables are in the remote backup but not in this local copy.
+	OmittedTables []TableName `json:"omitted_tables,omitempty"`
+	// OmittedBundles are the folders ("access", "configs", "named_collections")
+	// that this local copy was not asked to fetch.
+	OmittedBundles []string `json:"omitted_bundles,omitempty"`
+}
+
+// Database is a database's definition.
+type Database struct {
+	Name   string `json:"name"`
+	Engine string `json:"engine"`
+	Query  string `json:"query"`
+}
+
+// Function is an SQL function's definition.
+type Function struct {
+	Name        string `json:"name"`
+	CreateQuery string `json:"create_query"`
+}
+
+// Encryption says how to open an encrypted backup.
+type Encryption struct {
+	// Recipients are the age public keys that every object is encrypted to.
+	Recipients []string `json:"recipients"`
+	// WrappedKey is an armored age file that holds the private key, encrypted
+	// with the passphrase. It is empty if no passphrase was set.
+	WrappedKey string `json:"wrapped_key,omitempty"`
+}
+
+// HasTag reports whether tag is one of the backup's tags.
+func (b *Backup) HasTag(tag string) bool { return slices.Contains(b.tags(), tag) }
+
+// SetTag adds or removes tag.
+func (b *Backup) SetTag(tag string, on bool) {
+	tags := slices.DeleteFunc(b.tags(), func(t string) bool { return t == tag })
+	if on {
+		tags = append(tags, tag)
+	}
+	b.Tags = strings.Join(tags, ",")
+}
+
+func (b *Backup) tags() []string {
+	return strings.FieldsFunc(b.Tags, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+// OpaqueDisk reports whether the files of parts on disk are something other
+// than the bytes that checksums.txt describes: pointers to objects, or ciphertext.
+func (b *Backup) OpaqueDisk(disk string) bool {
+	kind := b.DiskTypes[disk]
+	return kind != "" && !strings.EqualFold(kind, DiskLocal)
+}
+
+// PartialError reports work that succeeded for some tables and not for others.
+// The command line exits with 3 on it.
+type PartialError struct {
+	Backup  string
+	Missing []TableName
+	// Cause says why, and what to do.
+	Cause error
+}
+
+func (e *PartialError) Error() string {
+	return fmt.Sprintf("backup %s is partial, without %s: %v", e.Backup, JoinNames(e.Missing), e.Cause)
+}
+
+// Unwrap returns the cause.
+func (e *PartialError) Unwrap() error { return e.Cause }

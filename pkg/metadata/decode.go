@@ -1,0 +1,130 @@
+package metadata
+
+import (
+	"encoding/json"
+	"io"
+	"strings"
+
+	"github.com/pkg/errors"
+)
+
+// MaxDocumentSize is the largest JSON document that is read. It leaves room for
+// about a million parts in one table.
+const MaxDocumentSize = 256 << 20
+
+// ErrInvalid marks a document that was read whole but cannot be used.
+var ErrInvalid = errors.New("invalid document")
+
+// ReadDocument reads r to its end, refusing more than MaxDocumentSize bytes.
+func ReadDocument(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, MaxDocumentSize+1))
+	if err != nil {
+		return nil, errors.WithStack(err)
+	}
+	if len(data) > MaxDocumentSize {
+		return nil, invalid("it is larger than the limit of %d MiB", MaxDocumentSize>>20)
+	}
+	return data, nil
+}
+
+// DecodeBackup parses and checks a metadata.json.
+func DecodeBackup(data []byte) (*Backup, error) {
+	var b Backup
+	if err := json.Unmarshal(data, &b); err != nil {
+		return nil, invalid("%v", err)
+	}
+	if b.Name == "" {
+		return nil, invalid("it has no backup_name")
+	}
+	if b.RequiredBackup != "" && !isSegment(b.RequiredBackup) {
+		return nil, invalid("required_backup %q is not a backup name", b.RequiredBackup)
+	}
+	seen := make(map[TableName]bool, len(b.Tables))
+	for _, name := range b.Tables {
+		if name.Database == "" || name.Table == "" || seen[name] {
+			return nil, invalid("the table name %q is empty or listed twice", name)
+		}
+		seen[name] = true
+	}
+	return &b, nil
+}
+
+// DecodeTable parses and checks the document of the table called name.
+func DecodeTable(data []byte, name TableName) (*Table, error) {
+	var t Table
+	if err := json.Unmarshal(data, &t); err != nil {
+		return nil, invalid("%v", err)
+	}
+	if t.TableName != name {
+		return nil, invalid("it describes %q and not %q", t.TableName, name)
+	}
+	seen := map[[2]string]bool{}
+	for _, f := range t.Folders() {
+		if err := checkFolder(f); err != nil {
+			return nil, err
+		}
+		id := [2]string{f.Disk, f.Name}
+		if seen[id] {
+			return nil, invalid("part %q is listed twice", f.Name)
+		}
+		seen[id] = true
+	}
+	for disk, files := range t.Files {
+		for _, file := range files {
+			if !isSegment(disk) || !isSegment(file) {
+				return nil, invalid("archive %q on disk %q is not a plain file name", file, disk)
+			}
+		}
+	}
+	return &t, nil
+}
+
+func checkFolder(f Folder) error {
+	if !isSegment(f.Disk) || !isSegment(f.Name) {
+		return invalid("part %q on disk %q is not a plain folder name", f.Name, f.Disk)
+	}
+	for _, name := range []string{f.RebalancedDisk, f.Owner} {
+		if name != "" && !isSegment(name) {
+			return invalid("part %q refers to %q, which is not a plain name", f.Name, name)
+		}
+	}
+	if f.Size < 0 {
+		return invalid("part %q has a negative size", f.Name)
+	}
+	return nil
+}
+
+// Encode returns the document as it is stored.
+func (b *Backup) Encode() ([]byte, error) {
+	stored := *b
+	if stored.Tables == nil {
+		stored.Tables = []TableName{}
+	}
+	if stored.Functions == nil {
+		stored.Functions = []Function{}
+	}
+	return encode(stored)
+}
+
+// Encode returns the document as it is stored.
+func (t *Table) Encode() ([]byte, error) { return encode(t) }
+
+func encode(document any) ([]byte, error) {
+	data, err := json.MarshalIndent(document, "", "\t")
+	if err == nil && len(data) > MaxDocumentSize {
+		return nil, invalid("it would be larger than the limit of %d MiB", MaxDocumentSize>>20)
+	}
+	return data, errors.WithStack(err)
+}
+
+func isSegment(name string) bool {
+	return name != "" && name != "." && name != ".." && !strings.ContainsAny(name, "/\x00")
+}
+
+type invalidError struct{ error }
+
+func (invalidError) Is(target error) bool { return target == ErrInvalid }
+
+func invalid(format string, args ...any) error {
+	return invalidError{errors.Errorf(format, args...)}
+}

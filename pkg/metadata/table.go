@@ -1,0 +1,142 @@
+package metadata
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// TableName names a table, view or dictionary.
+type TableName struct {
+	Database string `json:"database"`
+	Table    string `json:"table"`
+}
+
+func (n TableName) String() string { return n.Database + "." + n.Table }
+
+// Compare orders names by database and then by table.
+func (n TableName) Compare(other TableName) int {
+	return cmp.Or(cmp.Compare(n.Database, other.Database), cmp.Compare(n.Table, other.Table))
+}
+
+// JoinNames lists names for a message, cutting a long list short.
+func JoinNames(names []TableName) string {
+	const most = 10
+	texts := make([]string, 0, most)
+	for _, name := range names[:min(len(names), most)] {
+		texts = append(texts, name.String())
+	}
+	text := strings.Join(texts, ", ")
+	if len(names) > most {
+		text += fmt.Sprintf(" and %d more", len(names)-most)
+	}
+	return text
+}
+
+// Table is the document of one table, view or dictionary. Maps are keyed by disk
+// unless their comment says otherwise.
+type Table struct {
+	// Files are the archives that hold Parts.
+	Files map[string][]string `json:"files,omitempty"`
+	TableName
+	UUID        string            `json:"uuid,omitempty"`
+	Parts       map[string][]Part `json:"parts"`
+	BrokenParts map[string][]Part `json:"broken_parts,omitempty"`
+	Query       string            `json:"query"`
+	Size        map[string]int64  `json:"size"`
+	TotalBytes  uint64            `json:"total_bytes,omitempty"`
+	Mutations   []Mutation        `json:"mutations,omitempty"`
+	// MetadataOnly is set when the data was not asked for.
+	MetadataOnly bool `json:"metadata_only"`
+	// HashOfAllFiles is ClickHouse's hash of each part, by part name.
+	HashOfAllFiles map[string]string `json:"hash_of_all_files,omitempty"`
+	// Checksums is the CRC-64/XZ of each part's checksums.txt, by part name.
+	Checksums map[string]uint64 `json:"checksums,omitempty"`
+
+	// Sidecars are folders of table data that ATTACH PART does not take, such as
+	// the files of a Log table. They are stored like parts, and are never required.
+	Sidecars map[string][]Part `json:"sidecars,omitempty"`
+	// RowsNotSaved says why a table that can hold rows was saved without them.
+	RowsNotSaved string `json:"rows_not_saved,omitempty"`
+	// Subset is set when a filter on partitions or disks kept parts out of the backup.
+	Subset bool `json:"subset,omitempty"`
+	// ProjectionsSkipped is set when parts may lack projections that they list.
+	ProjectionsSkipped bool `json:"projections_skipped,omitempty"`
+	// OmittedParts names the parts and sidecars that the remote backup has and
+	// this local copy lacks.
+	OmittedParts []string `json:"omitted_parts,omitempty"`
+}
+
+// Part is one folder of table data.
+type Part struct {
+	Name string `json:"name"`
+	// Required is set when the remote files are in a backup further up the chain.
+	Required bool  `json:"required,omitempty"`
+	Size     int64 `json:"size,omitempty"`
+	// RebalancedDisk is the disk that holds the local copy, if not the part's own.
+	RebalancedDisk string `json:"rebalanced_disk,omitempty"`
+
+	// Identity is a hash of the part's content.
+	Identity string `json:"identity,omitempty"`
+	// Rows is the part's row count, or 0 if it is not known.
+	Rows uint64 `json:"rows,omitempty"`
+	// Owner is set on a required part of a local backup. It names the backup
+	// that stores the part, and so its object-disk data.
+	Owner string `json:"owner,omitempty"`
+}
+
+// PartitionID returns the id of the partition that the part belongs to.
+func (p Part) PartitionID() string {
+	id, _, _ := strings.Cut(p.Name, "_")
+	return id
+}
+
+// Mutation is a mutation that had not finished when the backup was made.
+type Mutation struct {
+	ID      string `json:"mutation_id"`
+	Command string `json:"command"`
+}
+
+// Folder is a part or a sidecar, with the disk that it is listed under. Part
+// points into the table's document.
+type Folder struct {
+	*Part
+	Disk    string
+	Sidecar bool
+}
+
+// Folders returns the table's parts and then its sidecars, by disk name and then
+// in the document's order.
+func (t *Table) Folders() []Folder {
+	var folders []Folder
+	for kind, byDisk := range []map[string][]Part{t.Parts, t.Sidecars} {
+		for _, disk := range slices.Sorted(maps.Keys(byDisk)) {
+			for i := range byDisk[disk] {
+				folders = append(folders, Folder{Part: &byDisk[disk][i], Disk: disk, Sidecar: kind == 1})
+			}
+		}
+	}
+	return folders
+}
+
+// Filter returns a copy of the table with only the folders that keep accepts.
+// The copy shares no part with the original.
+func (t *Table) Filter(keep func(Folder) bool) *Table {
+	kept := *t
+	kept.Parts, kept.Sidecars = map[string][]Part{}, nil
+	for _, folder := range t.Folders() {
+		switch {
+		case !keep(folder):
+		case folder.Sidecar:
+			if kept.Sidecars == nil {
+				kept.Sidecars = map[string][]Part{}
+			}
+			kept.Sidecars[folder.Disk] = append(kept.Sidecars[folder.Disk], *folder.Part)
+		default:
+			kept.Parts[folder.Disk] = append(kept.Parts[folder.Disk], *folder.Part)
+		}
+	}
+	return &kept
+}

@@ -1,0 +1,119 @@
+// Package storage defines the small interface through which all backup data
+// reaches a remote store. Each sub-package implements it for one service.
+//
+// Keys are separated by "/" and relative to the root that the store was opened
+// at. A store is safe for concurrent use.
+package storage
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/pkg/errors"
+)
+
+// Errors that every store reports in the same way. Test for them with errors.Is.
+var (
+	// ErrNotFound means that the key is absent. A missing bucket is another error.
+	ErrNotFound = errors.New("object not found")
+	// ErrExists means that a Put with Source.IfAbsent found the key taken.
+	ErrExists = errors.New("object already exists")
+	// ErrForbidden means that the store refused the credentials or the operation.
+	ErrForbidden = errors.New("access denied")
+	// ErrUnsupported means that the store cannot do what was asked.
+	ErrUnsupported = errors.New("not supported by this storage")
+)
+
+// Object describes one stored object.
+type Object struct {
+	Key      string
+	Size     int64
+	Modified time.Time
+	// CRC32C is the checksum of the stored bytes, if HasCRC32C is set. Put always
+	// sets it; Stat and Copy do where the store can report it.
+	CRC32C    uint32
+	HasCRC32C bool
+}
+
+// Source is the content of a Put.
+type Source struct {
+	// Write writes the whole content to w. It is called again from the start for
+	// each attempt. An error of its own, as opposed to one that w gave it, ends
+	// the Put with no retry and stays visible to errors.Is.
+	Write func(w io.Writer) error
+	// SizeHint is an estimate that sizes buffers and chunks, or 0 if unknown.
+	// The content may be longer or shorter.
+	SizeHint int64
+	// IfAbsent asks for ErrExists if the key is taken. A store that cannot check
+	// atomically checks first and then writes.
+	IfAbsent bool
+	// Hot marks a small control object, which must stay readable at once even
+	// when data goes to an archive storage class.
+	Hot bool
+	// Transient marks an object that is rewritten and deleted soon, to which no
+	// retention period may be applied.
+	Transient bool
+	// Started, if set, is told the id of each multipart upload that the Put
+	// opens, so that the caller can abort it after a crash (see Aborter).
+	Started func(uploadID string)
+}
+
+// Bytes returns a Source for content that is already in memory.
+func Bytes(data []byte) Source {
+	return Source{SizeHint: int64(len(data)), Write: func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	}}
+}
+
+// Store moves bytes to and from keys.
+type Store interface {
+	// Put shows key whole or not at all, and returns its size and CRC32C.
+	Put(ctx context.Context, key string, src Source) (Object, error)
+	// Get reads key from offset, for at most length bytes. A negative length
+	// reads to the end.
+	Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
+	// Stat describes key without reading it.
+	Stat(ctx context.Context, key string) (Object, error)
+	// Walk calls fn once for each object under prefix, which is "" or ends in
+	// "/", in any order and from one goroutine. Keys include the prefix. Unless
+	// recursive, each folder directly under prefix is reported once, with a key
+	// that ends in "/", in place of its content. In a recursive Walk such a key
+	// is a folder marker. A prefix with nothing under it is no error; a listing
+	// that fails is. fn may delete the objects that it has been given.
+	Walk(ctx context.Context, prefix string, recursive bool, fn func(Object) error) error
+	// Delete removes any number of keys. An absent key is no error.
+	Delete(ctx context.Context, keys ...string) error
+	// Close releases the store's connections.
+	Close() error
+}
+
+// Copier is a Store that can copy without passing the bytes through this process.
+type Copier interface {
+	// Copy stores the object from, which has the given size, under key. It
+	// returns ErrUnsupported if the service cannot reach from.
+	Copy(ctx context.Context, key string, from Store, fromKey string, size int64) (Object, error)
+}
+
+// Aborter is a Store whose interrupted uploads hold space until they are aborted.
+type Aborter interface {
+	// Abort discards an unfinished upload. An unknown id is no error.
+	Abort(ctx context.Context, key, uploadID string) error
+}
+
+// As finds the optional ability T in s or in a store that s wraps. A wrapper
+// shows what it wraps through an Unwrap method.
+func As[T any](s Store) (T, bool) {
+	for {
+		if ability, ok := s.(T); ok {
+			return ability, true
+		}
+		wrapper, ok := s.(interface{ Unwrap() Store })
+		if !ok {
+			var none T
+			return none, false
+		}
+		s = wrapper.Unwrap()
+	}
+}
