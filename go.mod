@@ -4,5 +4,8 @@ go 1.26.0
 
 require (
 	github.com/pkg/errors v0.9.1
+	github.com/xrash/smetrics v0.0.0-20261013231157-39c47d93efba
 	golang.org/x/sys v0.51.0
+	golang.org/x/text v0.45.0
+	gopkg.in/yaml.v3 v3.0.1
 )

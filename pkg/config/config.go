@@ -21,6 +21,8 @@ type Config struct {
 	Custom     Custom     `yaml:"custom"`
 	File       File       `yaml:"file"`
 	Encryption Encryption `yaml:"encryption"`
+
+	warnings []string
 }
 
 // Default returns the configuration that applies when nothing is set.
