@@ -1,0 +1,133 @@
+package ddl
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const wideTable = "CREATE TABLE s.t UUID 'u1' (`id` UUID, `n.a` Array(Tuple(a UInt8, b String)), index UInt8, " +
+	"`c` String DEFAULT 'ENGINE = Log)' COMMENT 'x', `al` UInt8 ALIAS 1, INDEX i id TYPE minmax GRANULARITY 1, " +
+	"CONSTRAINT c CHECK id >= 0, PROJECTION p (SELECT id ORDER BY d)) ENGINE = MergeTree PARTITION BY ttl % 2 " +
+	"PRIMARY KEY comment ORDER BY (comment, d) TTL settings + toIntervalYear(1) SETTINGS storage_policy = 'hot', index_granularity = 8192 COMMENT 'hi'"
+
+func parse(t *testing.T, query string) *Statement {
+	t.Helper()
+	s, err := Parse(query)
+	require.NoError(t, err, query)
+	return s
+}
+
+func TestReadsATable(t *testing.T) {
+	s := parse(t, wideTable)
+	assert.Equal(t, Name{"s", "t"}, s.Name)
+	assert.Equal(t, "u1", UUID(wideTable))
+	assert.Equal(t, "MergeTree", Engine(wideTable))
+	assert.Equal(t, "ttl % 2", PartitionKey(wideTable))
+	assert.Equal(t, "comment", s.PrimaryKey())
+	assert.Equal(t, "(comment, d)", s.SortingKey())
+	assert.Equal(t, "hot", s.Setting("storage_policy"))
+	assert.Empty(t, s.Setting("disk"))
+	assert.Equal(t, []Column{
+		{"id", "UUID", ""}, {"n.a", "Array(Tuple(a UInt8, b String))", ""}, {"index", "UInt8", ""},
+		{"c", "String", "DEFAULT"}, {"al", "UInt8", "ALIAS"},
+	}, Columns(wideTable))
+}
+
+func TestReadsTheOldEngineSyntax(t *testing.T) {
+	s := parse(t, "CREATE TABLE s.t ( d Date,  id UInt8) ENGINE = ReplicatedSummingMergeTree('/p', 'r', d, (id, d), 8192, id)")
+	assert.Equal(t, "toYYYYMM(d)", s.PartitionKey())
+	assert.Equal(t, "(id, d)", s.SortingKey())
+}
+
+func TestEngineAndInnerTables(t *testing.T) {
+	for _, c := range []struct {
+		query, engine string
+		inner         []string
+	}{
+		{"CREATE VIEW s.v AS SELECT engine = 1", "View", nil},
+		{"ATTACH MATERIALIZED VIEW s.v UUID 'u' TO INNER UUID 'w' (a Int8) ENGINE = Log AS SELECT 1", "MaterializedView", []string{".inner_id.u"}},
+		{"CREATE MATERIALIZED VIEW s.v (a Int8) ENGINE = MergeTree ORDER BY a TTL d TO DISK 'x' AS SELECT 1", "MaterializedView", []string{".inner.v"}},
+		{"CREATE MATERIALIZED VIEW s.v UUID 'u' REFRESH EVERY 1 DAY APPEND TO s.engine (a Int8) AS SELECT 1", "MaterializedView", nil},
+		{"CREATE DICTIONARY s.v (a Int8) PRIMARY KEY a", "Dictionary", nil},
+		{"CREATE TABLE s.v (a Int8) AS merge('s', 'x')", "", nil},
+		{"CREATE DATABASE s\nENGINE = Atomic", "Atomic", nil},
+		{"nonsense (", "", nil},
+	} {
+		assert.Equal(t, c.engine, Engine(c.query), c.query)
+		assert.Equal(t, c.inner, InnerTables("s", "v", c.query), c.query)
+	}
+}
+
+func TestParseRefuses(t *testing.T) {
+	for _, query := range []string{
+		"", "DROP TABLE s.t", "CREATE USER u", "CREATE TEMPORARY TABLE t (a Int8)", "CREATE TABLE", "CREATE TABLE a.b.c (a Int8)",
+		"CREATE TABLE s.t (a Int8) ENGINE = Log; DROP TABLE s.u", "CREATE TABLE s.t (a Int8) ENGINE = Log PARALLEL WITH DROP TABLE s.u",
+		"CREATE TABLE s.t (a Int8", "CREATE TABLE s.t (a Int8])", "CREATE TABLE s.t COMMENT 'x", "CREATE TABLE s.t /* /* */",
+	} {
+		_, err := Parse(query)
+		assert.Error(t, err, query)
+	}
+	parse(t, "CREATE TABLE s.t (a String DEFAULT ';' /* ; */, b String DEFAULT $x$;'$x$) ENGINE = Log; -- ;")
+}
+
+func TestInsertsRows(t *testing.T) {
+	for query, want := range map[string]bool{
+		wideTable: false,
+		"CREATE TABLE s.t (a Int8) AS merge('s', 'x')":                                  false,
+		"CREATE MATERIALIZED VIEW s.v ENGINE = MergeTree ORDER BY populate AS SELECT 1": false,
+		"CREATE TABLE s.t ENGINE = Log AS SELECT 1":                                     true,
+		"CREATE TABLE s.t AS SELECT (1)":                                                true,
+		"CREATE TABLE s.t CLONE AS s.u":                                                 true,
+		"ATTACH TABLE s.t FROM 'dir' (a Int8) ENGINE = Log":                             true,
+		"CREATE MATERIALIZED VIEW s.v ENGINE = Log POPULATE AS SELECT 1":                true,
+	} {
+		assert.Equal(t, want, parse(t, query).InsertsRows(), query)
+	}
+}
+
+func TestEdits(t *testing.T) {
+	view := parse(t, "ATTACH MATERIALIZED VIEW s.v UUID 'u' TO INNER UUID 'w' (a UUID) ENGINE = ReplicatedMergeTree('/p', 'r') ORDER BY a AS SELECT 'u'")
+	assert.Equal(t,
+		"CREATE MATERIALIZED VIEW `a b`.`c` UUID 'x' ON CLUSTER '{c}' TO INNER UUID 'w2' (a UUID) ENGINE = ReplicatedMergeTree('/q', 'n') ORDER BY a AS SELECT 'u'",
+		view.WithVerb(Create).OnCluster("old").OnCluster("{c}").WithUUID("x").WithName(Name{"a b", "c"}).
+			WithInnerUUIDs(func(old string) string { return old + "2" }).WithReplica(Replica{"/q", "n"}).String())
+	assert.Equal(t, "ATTACH MATERIALIZED VIEW s.v (a UUID) ENGINE = ReplicatedMergeTree('/p', 'r') ORDER BY a AS SELECT 'u'",
+		view.WithUUID("").WithInnerUUIDs(func(string) string { return "" }).String())
+	assert.Equal(t, "CREATE DATABASE IF NOT EXISTS s ON CLUSTER 'c'\nENGINE = Atomic",
+		parse(t, "CREATE DATABASE s\nENGINE = Atomic").WithVerb(CreateIfNotExists).OnCluster("c").String())
+	assert.Equal(t, "CREATE OR REPLACE FUNCTION f ON CLUSTER 'c' AS x -> x",
+		parse(t, "CREATE FUNCTION f AS x -> x").WithVerb(CreateOrReplace).OnCluster("c").String())
+	assert.Equal(t, "CREATE TABLE s.d (a Int8) ENGINE = Distributed('new', s, t)",
+		parse(t, "CREATE TABLE s.d (a Int8) ENGINE = Distributed(old, s, t)").WithCluster("new").String())
+	assert.Equal(t, "CREATE MATERIALIZED VIEW s.v REFRESH EVERY 1 DAY TO s.t (a Int8) EMPTY DEFINER = d SQL SECURITY DEFINER AS SELECT 1",
+		parse(t, "CREATE MATERIALIZED VIEW s.v REFRESH EVERY 1 DAY TO s.t (a Int8) DEFINER = d SQL SECURITY DEFINER AS SELECT 1").WithEmpty().WithEmpty().String())
+}
+
+func TestRedact(t *testing.T) {
+	assert.Equal(t, "ENGINE = S3('***', '***') `it's` PASSWORD '***'", Redact("ENGINE = S3('a\\'b', $$c$$) /* pw */ `it's` PASSWORD 123"))
+	assert.Equal(t, "KEY ...", Redact("KEY 'secret"))
+	assert.True(t, HasHiddenSecret("ENGINE = URL('http://u:[HIDDEN]@h')"))
+	assert.False(t, HasHiddenSecret("(a String DEFAULT '[HIDDEN]') COMMENT '[HIDDEN]'"))
+}
+
+func TestNormalize(t *testing.T) {
+	assert.Equal(t, Normalize("a, f(`b`)"), Normalize("( `a`,f(b) )"))
+	assert.Equal(t, Normalize(""), Normalize("tuple()"))
+	assert.NotEqual(t, Normalize("(a) + (b)"), Normalize("a) + (b"))
+}
+
+func FuzzQuoting(f *testing.F) {
+	for _, seed := range []string{"", "it's `q` \\x41", "a\x00\n\"\\", "счёт?", "''"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		for _, quoted := range []string{Ident(text), Literal(text)} {
+			tokens, err := tokenize(quoted)
+			require.NoError(t, err)
+			require.Len(t, tokens, 1)
+			require.Equal(t, text, tokens[0].value)
+		}
+	})
+}

@@ -1,0 +1,113 @@
+package ddl
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Name is a table, view or dictionary. It converts to and from metadata.TableName.
+type Name struct {
+	Database string
+	Table    string
+}
+
+// String is the name for messages.
+func (n Name) String() string { return n.Database + "." + n.Table }
+
+// SQL is the name for statements.
+func (n Name) SQL() string { return Ident(n.Database) + "." + Ident(n.Table) }
+
+// Ident quotes any text as one identifier.
+func Ident(name string) string { return quote(name, '`') }
+
+// Literal quotes any text as one string literal.
+func Literal(text string) string { return quote(text, '\'') }
+
+func quote(text string, mark byte) string {
+	var b strings.Builder
+	b.WriteByte(mark)
+	for i := range len(text) {
+		switch c := text[i]; c {
+		case mark, '\\':
+			b.WriteByte('\\')
+			b.WriteByte(c)
+		case '\n':
+			b.WriteString(`\n`)
+		case '\r':
+			b.WriteString(`\r`)
+		case '\t':
+			b.WriteString(`\t`)
+		case 0:
+			b.WriteString(`\0`)
+		default:
+			b.WriteByte(c)
+		}
+	}
+	b.WriteByte(mark)
+	return b.String()
+}
+
+// unescape decodes what stands between two quote marks. As in ClickHouse, a
+// backslash before a character with no special meaning stays.
+func unescape(text string, mark byte) string {
+	const escapes, meanings = "abefnrtv0\\'\"`/=", "\a\b\x1b\f\n\r\t\v\x00\\'\"`/="
+	if strings.IndexByte(text, '\\') < 0 && strings.IndexByte(text, mark) < 0 {
+		return text
+	}
+	var b strings.Builder
+	for i := 0; i < len(text); i++ {
+		c := text[i]
+		switch {
+		case c == mark:
+			i++ // it is doubled
+		case c != '\\' || i+1 == len(text):
+		case text[i+1] == 'x' && i+3 < len(text):
+			if n, err := strconv.ParseUint(text[i+2:i+4], 16, 8); err == nil {
+				c = byte(n)
+				i += 3
+			}
+		default:
+			if n := strings.IndexByte(escapes, text[i+1]); n >= 0 {
+				c = meanings[n]
+				i++
+			}
+		}
+		b.WriteByte(c)
+	}
+	return b.String()
+}
+
+// Redact prepares a statement for a log: each string literal becomes '***' and
+// comments go, since either may hold a password. Text that follows an unclosed
+// quote is left out.
+func Redact(query string) string {
+	tokens, err := tokenize(query)
+	var b strings.Builder
+	for i, t := range tokens {
+		if i > 0 && t.start > tokens[i-1].end {
+			b.WriteByte(' ')
+		}
+		// A dictionary source also takes a password as a number or a name.
+		if t.kind == tokenString || i > 0 && tokens[i-1].is("PASSWORD") && t.isName() {
+			b.WriteString("'***'")
+		} else {
+			b.WriteString(query[t.start:t.end])
+		}
+	}
+	if err != nil {
+		b.WriteString(" ...")
+	}
+	return b.String()
+}
+
+// HasHiddenSecret reports whether the server put '[HIDDEN]' in place of a secret.
+func HasHiddenSecret(query string) bool {
+	tokens, _ := tokenize(query) // the tokens before a fault are all there is to judge
+	for i, t := range tokens {
+		if t.kind == tokenString && strings.Contains(t.value, "[HIDDEN]") &&
+			(i == 0 || !tokens[i-1].is("COMMENT") && !tokens[i-1].is("DEFAULT")) {
+			return true
+		}
+	}
+	return false
+}

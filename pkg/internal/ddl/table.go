@@ -1,0 +1,172 @@
+package ddl
+
+import (
+	"slices"
+	"strings"
+)
+
+// Column is one column of a table.
+type Column struct {
+	Name string
+	Type string
+	// DefaultKind is DEFAULT, MATERIALIZED, ALIAS, EPHEMERAL or "".
+	DefaultKind string
+}
+
+// Stored is false for a column that has no files in a part.
+func (c Column) Stored() bool { return c.DefaultKind != "ALIAS" && c.DefaultKind != "EPHEMERAL" }
+
+// Columns lists the columns, without indexes, projections and constraints.
+func (s *Statement) Columns() []Column {
+	var columns []Column
+	for _, item := range s.elements() {
+		first := s.at(item.first)
+		if item.size() < 2 || !first.isName() || s.isTableProperty(item) {
+			continue
+		}
+		end := item.first + 2
+		if s.at(end).isSymbol("(") {
+			end = s.next(end)
+		}
+		column := Column{Name: first.value, Type: s.textOf(span{item.first + 1, min(end, item.end)})}
+		for _, kind := range []string{"DEFAULT", "MATERIALIZED", "ALIAS", "EPHEMERAL"} {
+			if s.at(end).is(kind) {
+				column.DefaultKind = kind
+			}
+		}
+		columns = append(columns, column)
+	}
+	return columns
+}
+
+// elements are the items of the column list.
+func (s *Statement) elements() []span {
+	end := s.definition.end
+	if engine := s.engineAt(); engine >= 0 {
+		end = engine
+	}
+	for i := s.definition.first; i < end; i++ {
+		if s.at(i).isSymbol("(") {
+			return s.arguments(i)
+		}
+	}
+	return nil
+}
+
+// isTableProperty tells INDEX i ... from a column called index, which old servers do not quote.
+func (s *Statement) isTableProperty(item span) bool {
+	rest := span{item.first + 2, item.end}
+	switch first := s.at(item.first); {
+	case first.is("INDEX"):
+		return s.find(rest, "TYPE") >= 0
+	case first.is("CONSTRAINT"):
+		return s.find(rest, "CHECK") >= 0 || s.find(rest, "ASSUME") >= 0
+	case first.is("PROJECTION"):
+		return first.value != "projection"
+	}
+	return s.keywords(item.first, "PRIMARY", "KEY")
+}
+
+// PartitionKey is the expression after PARTITION BY, or "" if there is none.
+func (s *Statement) PartitionKey() string {
+	if args := s.oldEngineArguments(); args != nil {
+		return "toYYYYMM(" + s.textOf(args[0]) + ")"
+	}
+	return s.textOf(s.clause("PARTITION", "BY"))
+}
+
+// SortingKey is the expression that orders the rows of a part.
+func (s *Statement) SortingKey() string {
+	if args := s.oldEngineArguments(); args != nil {
+		return s.textOf(args[len(args)-1])
+	}
+	if key := s.clause("ORDER", "BY"); key.size() > 0 {
+		return s.textOf(key)
+	}
+	return s.textOf(s.clause("PRIMARY", "KEY"))
+}
+
+// PrimaryKey is the expression that a part's index holds.
+func (s *Statement) PrimaryKey() string {
+	if key := s.clause("PRIMARY", "KEY"); key.size() > 0 {
+		return s.textOf(key)
+	}
+	return s.SortingKey()
+}
+
+// Setting is the value of one of the table's SETTINGS: a string without its
+// quotes, any other value as it is written, and "" if it is not set.
+func (s *Statement) Setting(name string) string {
+	for _, item := range s.split(s.clause("SETTINGS")) {
+		if s.at(item.first).value == name && item.size() > 2 {
+			value := span{item.first + 2, item.end}
+			if text, ok := s.valueOf(value); ok {
+				return text
+			}
+			return s.textOf(value)
+		}
+	}
+	return ""
+}
+
+// oldEngineArguments are those of MergeTree(date, [sampling,] key, granularity)
+// from the date to the key. It is nil for the syntax with clauses.
+func (s *Statement) oldEngineArguments() []span {
+	engine := s.engineAt()
+	if !strings.HasSuffix(s.at(engine).value, "MergeTree") {
+		return nil
+	}
+	args := s.arguments(engine + 1)
+	for len(args) > 0 && s.at(args[0].first).kind == tokenString {
+		args = args[1:] // a replica's path and name
+	}
+	granularity := slices.IndexFunc(args, func(arg span) bool {
+		return arg.size() == 1 && s.at(arg.first).kind == tokenWord && strings.Trim(s.at(arg.first).value, "0123456789") == ""
+	})
+	if granularity < 2 {
+		return nil
+	}
+	return args[:granularity]
+}
+
+var clauseStarts = [][]string{
+	{"PARTITION", "BY"}, {"ORDER", "BY"}, {"PRIMARY", "KEY"}, {"UNIQUE", "KEY"}, {"SAMPLE", "BY"}, {"SQL", "SECURITY"},
+	{"TTL"}, {"SETTINGS"}, {"COMMENT"}, {"DEFINER"}, {"POPULATE"}, {"EMPTY"},
+}
+
+// clause is what follows the words among the clauses after the engine.
+func (s *Statement) clause(words ...string) span {
+	engine := s.engineAt()
+	if engine < 0 {
+		return span{}
+	}
+	for i := engine + 1; i < s.definition.end; i = s.next(i) {
+		if !s.keywords(i, words...) || !s.startsClause(i) {
+			continue
+		}
+		first := i + len(words)
+		end := first
+		for end < s.definition.end && !s.startsClause(end) {
+			end = s.next(end)
+		}
+		return span{first, end}
+	}
+	return span{}
+}
+
+// startsClause tells the keyword TTL from a column called ttl: a clause starts
+// only where the expression before it can end.
+func (s *Statement) startsClause(i int) bool {
+	return s.endsOperand(i-1) && slices.ContainsFunc(clauseStarts, func(words []string) bool { return s.keywords(i, words...) })
+}
+
+func (s source) endsOperand(i int) bool {
+	switch t := s.at(i); t.kind {
+	case tokenSymbol:
+		return t.value == ")" || t.value == "]" || t.value == "}"
+	case tokenWord:
+		return !slices.Contains([]string{"BY", "KEY", "TTL", "SETTINGS", "AND", "OR", "NOT", "IN", "LIKE", "WHERE", "SET"}, t.value)
+	default:
+		return true
+	}
+}
