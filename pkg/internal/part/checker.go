@@ -1,0 +1,234 @@
+package part
+
+import (
+	"fmt"
+	"hash/crc64"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/metadata"
+)
+
+// ErrDamaged marks a part whose files are not what they should be.
+var ErrDamaged = errors.New("damaged")
+
+// ProjectionSuffix ends the name of a projection's folder inside a part.
+const ProjectionSuffix = ".proj"
+
+// Spec is what a backup says about a part. Empty fields are not checked.
+type Spec struct {
+	Identity       string
+	HashOfAllFiles string
+	ChecksumsCRC64 uint64
+	// Opaque means that the files are pointers or ciphertext, which checksums.txt
+	// does not describe.
+	Opaque bool
+	// Loose means that the folder need not be a MergeTree part.
+	Loose bool
+	// ProjectionsOptional means that a projection may be absent as a whole.
+	ProjectionsOptional bool
+}
+
+// SpecOf gathers what a backup's documents say about a folder.
+func SpecOf(backup *metadata.Backup, table *metadata.Table, f metadata.Folder) Spec {
+	return Spec{
+		Identity:       f.Identity,
+		HashOfAllFiles: table.HashOfAllFiles[f.Name],
+		ChecksumsCRC64: table.Checksums[f.Name],
+		Opaque:         backup.OpaqueDisk(f.Disk),
+		Loose:          f.Sidecar,
+		// Backups that record no identity do not record --skip-projections either.
+		ProjectionsOptional: table.ProjectionsSkipped || f.Identity == "",
+	}
+}
+
+// SameContent compares two descriptions by the strongest fingerprint that both
+// have. known is false if they share none.
+func (s Spec) SameContent(other Spec) (same, known bool) {
+	switch {
+	case s.Identity != "" && other.Identity != "":
+		return s.Identity == other.Identity, true
+	case s.HashOfAllFiles != "" && other.HashOfAllFiles != "":
+		return s.HashOfAllFiles == other.HashOfAllFiles, true
+	case s.ChecksumsCRC64 != 0 && other.ChecksumsCRC64 != 0:
+		return s.ChecksumsCRC64 == other.ChecksumsCRC64, true
+	}
+	return false, false
+}
+
+// Checker checks one part while its files stream past, in any order and from any
+// number of goroutines. It holds a few dozen bytes for each file.
+type Checker struct {
+	spec Spec
+
+	mu        sync.Mutex
+	seen      []entry
+	checksums map[string][]byte // by folder: "" or "name.proj/"
+}
+
+// NewChecker returns a Checker for one pass over a part.
+func NewChecker(spec Spec) *Checker {
+	return &Checker{spec: spec, checksums: map[string][]byte{}}
+}
+
+type scratch struct {
+	hash   fileHash
+	buffer [128 << 10]byte
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+// Copy copies the size bytes of the file called name from r to w, and notes their
+// hash. A file that is copied again replaces its earlier note.
+func (c *Checker) Copy(w io.Writer, name string, size int64, r io.Reader) error {
+	folder, base := path.Split(name)
+	isChecksums := base == checksumsFile && !c.spec.Opaque
+	if isChecksums && size > maxChecksumsSize {
+		return damaged("%s is larger than the limit of %d MiB", name, maxChecksumsSize>>20)
+	}
+	s := scratches.Get().(*scratch)
+	defer scratches.Put(s)
+	s.hash.reset()
+	var content []byte
+	for s.hash.size < size {
+		chunk := s.buffer[:min(size-s.hash.size, int64(len(s.buffer)))]
+		if _, err := io.ReadFull(r, chunk); errors.Is(err, io.EOF) {
+			return errors.Wrapf(io.ErrUnexpectedEOF, "read %s", name)
+		} else if err != nil {
+			return errors.Wrapf(err, "read %s", name)
+		}
+		s.hash.write(chunk)
+		if isChecksums {
+			content = append(content, chunk...)
+		}
+		if _, err := w.Write(chunk); err != nil {
+			return errors.WithStack(err)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.seen) >= maxEntries {
+		return damaged("it has more than the limit of %d files", maxEntries)
+	}
+	c.seen = append(c.seen, entry{name: name, size: size, hash: s.hash.sum()})
+	if isChecksums {
+		c.checksums[folder] = content
+	}
+	return nil
+}
+
+// Finish reports, as ErrDamaged, any file that was missing or different. It must
+// be called after the last Copy has returned.
+func (c *Checker) Finish() error {
+	c.sortSeen()
+	_, hasChecksums := c.checksums[""]
+	_, packed := c.find(packedFile)
+	switch {
+	case hasChecksums:
+		if err := c.checkFolder(""); err != nil {
+			return err
+		}
+	case c.spec.Loose || packed:
+	case !c.spec.Opaque:
+		return damaged("%s is missing", checksumsFile)
+	case len(c.seen) == 0:
+		return damaged("it has no files")
+	}
+	if c.spec.Identity != "" && c.spec.Identity != c.identity() {
+		return damaged("its content is not what the backup recorded")
+	}
+	return nil
+}
+
+func (c *Checker) sortSeen() {
+	slices.Reverse(c.seen) // so that the last note of a name is the one kept
+	slices.SortStableFunc(c.seen, func(a, b entry) int { return strings.Compare(a.name, b.name) })
+	c.seen = slices.CompactFunc(c.seen, func(a, b entry) bool { return a.name == b.name })
+}
+
+// find returns the first file at or after name, and whether it is name.
+func (c *Checker) find(name string) (entry, bool) {
+	i, found := slices.BinarySearchFunc(c.seen, name, func(e entry, name string) int { return strings.Compare(e.name, name) })
+	if i == len(c.seen) {
+		return entry{}, false
+	}
+	return c.seen[i], found
+}
+
+func (c *Checker) identity() string {
+	if _, ok := c.checksums[""]; !ok {
+		// Projections stay out, as they do below, so that skipping one keeps the identity.
+		return identityOf(slices.DeleteFunc(slices.Clone(c.seen), func(e entry) bool {
+			return strings.Contains(e.name, ProjectionSuffix+"/")
+		}))
+	}
+	var entries []entry
+	for _, name := range identityFiles {
+		if e, ok := c.find(name); ok {
+			entries = append(entries, e)
+		}
+	}
+	return identityOf(entries)
+}
+
+func (c *Checker) checkFolder(folder string) error {
+	for _, name := range []string{checksumsFile, columnsFile} {
+		if _, ok := c.find(folder + name); !ok {
+			return damaged("%s is missing", folder+name)
+		}
+	}
+	listed, err := parseChecksums(c.checksums[folder])
+	if err != nil {
+		return damaged("%s cannot be read: %v", folder+checksumsFile, err)
+	}
+	if folder == "" && !c.isDescribedPart(listed) {
+		return damaged("it is another part than the one that the backup recorded")
+	}
+	for _, want := range listed {
+		if err := c.checkEntry(folder+want.name, want); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isDescribedPart applies the fingerprints of backups that have no identity.
+func (c *Checker) isDescribedPart(listed []entry) bool {
+	switch {
+	case c.spec.Identity != "":
+	case c.spec.HashOfAllFiles != "":
+		return matchesHashOfAllFiles(listed, c.spec.HashOfAllFiles)
+	case c.spec.ChecksumsCRC64 != 0:
+		return c.spec.ChecksumsCRC64 == crc64.Checksum(c.checksums[""], crc64.MakeTable(crc64.ECMA))
+	}
+	return true
+}
+
+func (c *Checker) checkEntry(name string, want entry) error {
+	if strings.HasSuffix(name, ProjectionSuffix) {
+		if first, _ := c.find(name + "/"); c.spec.ProjectionsOptional && !strings.HasPrefix(first.name, name+"/") {
+			return nil
+		}
+		return c.checkFolder(name + "/")
+	}
+	got, ok := c.find(name)
+	switch {
+	case strings.Contains(name, ".gin_"): // old full-text indexes are listed with no valid size or hash
+	case !ok:
+		return damaged("%s is missing", name)
+	case got.size != want.size:
+		return damaged("%s has %d bytes, and checksums.txt says %d", name, got.size, want.size)
+	case got.hash != want.hash:
+		return damaged("%s does not match its checksum", name)
+	}
+	return nil
+}
+
+func damaged(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
+}

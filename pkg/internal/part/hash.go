@@ -1,0 +1,108 @@
+package part
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"math/bits"
+
+	"github.com/go-faster/city"
+)
+
+const hashBlock = 2048
+
+// fileHash is ClickHouse's hash of a file: CityHash128 chained over blocks.
+type fileHash struct {
+	state city.U128
+	size  int64
+	block [hashBlock]byte
+}
+
+func (h *fileHash) reset() { h.state, h.size = city.U128{}, 0 }
+
+func (h *fileHash) write(p []byte) {
+	held := int(h.size % hashBlock)
+	h.size += int64(len(p))
+	if held > 0 {
+		n := copy(h.block[held:], p)
+		if held+n < hashBlock {
+			return
+		}
+		h.state, p = city.CH128Seed(h.block[:], h.state), p[n:]
+	}
+	for ; len(p) >= hashBlock; p = p[hashBlock:] {
+		h.state = city.CH128Seed(p[:hashBlock], h.state)
+	}
+	copy(h.block[:], p)
+}
+
+func (h *fileHash) sum() (sum [16]byte) {
+	state := h.state
+	if held := h.size % hashBlock; held > 0 {
+		state = city.CH128Seed(h.block[:held], state)
+	}
+	binary.LittleEndian.PutUint64(sum[:8], state.Low)
+	binary.LittleEndian.PutUint64(sum[8:], state.High)
+	return sum
+}
+
+// identityFiles determine a part's content: checksums.txt, and the files that it
+// leaves out although they give the data its meaning. They are sorted.
+var identityFiles = []string{checksumsFile, columnsFile, "columns_substreams.txt", "default_compression_codec.txt"}
+
+// identityOf hashes sorted entries. Backups store the result, so it must never change.
+func identityOf(entries []entry) string {
+	sum := sha256.Sum256(serialise(entries))
+	return hex.EncodeToString(sum[:16])
+}
+
+func serialise(entries []entry) []byte {
+	var data []byte
+	for _, e := range entries {
+		data = binary.LittleEndian.AppendUint64(data, uint64(len(e.name)))
+		data = append(append(data, e.name...), e.hash[:]...)
+	}
+	return data
+}
+
+// matchesHashOfAllFiles reports whether want is system.parts.hash_of_all_files for
+// entries. The halves are taken in either order, as only recent servers were observed.
+func matchesHashOfAllFiles(entries []entry, want string) bool {
+	lo, hi := sipHash128(serialise(entries))
+	return want == fmt.Sprintf("%016x%016x", hi, lo) || want == fmt.Sprintf("%016x%016x", lo, hi)
+}
+
+// sipHash128 is ClickHouse's variant of SipHash-2-4 with a zero key. It folds the
+// state of the 64-bit function into two words, so no SipHash library computes it.
+func sipHash128(data []byte) (lo, hi uint64) {
+	v0, v1, v2, v3 := uint64(0x736f6d6570736575), uint64(0x646f72616e646f6d), uint64(0x6c7967656e657261), uint64(0x7465646279746573)
+	rounds := func(n int) {
+		for range n {
+			v0 += v1
+			v1 = bits.RotateLeft64(v1, 13) ^ v0
+			v2 += v3
+			v3 = bits.RotateLeft64(v3, 16) ^ v2
+			v0 = bits.RotateLeft64(v0, 32) + v3
+			v3 = bits.RotateLeft64(v3, 21) ^ v0
+			v2 += v1
+			v1 = bits.RotateLeft64(v1, 17) ^ v2
+			v2 = bits.RotateLeft64(v2, 32)
+		}
+	}
+	absorb := func(word []byte) {
+		m := binary.LittleEndian.Uint64(word)
+		v3 ^= m
+		rounds(2)
+		v0 ^= m
+	}
+	last := [8]byte{7: byte(len(data))}
+	for ; len(data) >= 8; data = data[8:] {
+		absorb(data)
+	}
+	copy(last[:], data)
+	absorb(last[:])
+	v2 ^= 0xff
+	rounds(4)
+	return v0 ^ v1, v2 ^ v3
+}
