@@ -1,0 +1,172 @@
+// Package clickhouse holds every SQL statement of the tool and every difference between server versions.
+//
+// Statements are sent as written: the driver never substitutes anything, so names and values must be quoted with
+// ddl.Ident and ddl.Literal. String literals that could be secrets are removed from logs and from errors. Every
+// statement is bounded by clickhouse.timeout. Only connecting is retried, since most statements are not idempotent.
+package clickhouse
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	driver "github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/config"
+)
+
+const (
+	firstConnectPause = 250 * time.Millisecond
+	maxConnectPause   = 5 * time.Second
+	// dialTimeout is short beside clickhouse.timeout, so that a host that drops packets is reported early.
+	dialTimeout = 30 * time.Second
+)
+
+// Client is a pool of connections to one server. It is safe for concurrent use.
+type Client struct {
+	conn    driver.Conn
+	cfg     config.ClickHouse
+	version Version
+	// slots queues statements for a connection. The driver's own queue gives up after its dial timeout.
+	slots chan struct{}
+
+	mu      sync.Mutex
+	lookups map[string]map[string]string // answers that do not change while a command runs, by their query
+}
+
+// Connect opens the pool. While the server is unreachable it waits until ctx ends, as a sidecar must when its pod
+// starts. A refused login or certificate is an error at once.
+func Connect(ctx context.Context, cfg config.ClickHouse) (*Client, error) {
+	for pause := firstConnectPause; ; pause = min(2*pause, maxConnectPause) {
+		c, err := ConnectOnce(ctx, cfg)
+		if err == nil || !unreachable(err) || ctx.Err() != nil {
+			return c, err
+		}
+		log.Warn().Msgf("%v; trying again in %s", err, pause)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, errors.WithMessagef(context.Cause(ctx), "%v; stopped waiting", err)
+		}
+	}
+}
+
+// ConnectOnce is Connect without the wait.
+func ConnectOnce(ctx context.Context, cfg config.ClickHouse) (*Client, error) {
+	options, err := driverOptions(cfg)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := driver.Open(options)
+	if err != nil {
+		return nil, errors.Wrap(err, "configure the ClickHouse connection")
+	}
+	c := &Client{conn: conn, cfg: cfg, slots: make(chan struct{}, options.MaxOpenConns), lookups: map[string]map[string]string{}}
+	if err := c.handshake(ctx); err != nil {
+		_ = conn.Close()
+		return nil, errors.WithMessagef(err, "connect to ClickHouse at %s as %q", options.Addr[0], cfg.Username)
+	}
+	return c, nil
+}
+
+func (c *Client) handshake(ctx context.Context) error {
+	if err := c.conn.Ping(ctx); err != nil {
+		if strings.Contains(err.Error(), "unexpected packet") {
+			return errors.Wrap(err, "no native protocol there (check clickhouse.port and clickhouse.secure)")
+		}
+		return convertError(err, nil)
+	}
+	server, err := c.conn.ServerVersion()
+	if err != nil {
+		return convertError(err, nil)
+	}
+	c.version = Version{Major: int(server.Version.Major), Minor: int(server.Version.Minor), Patch: int(server.Version.Patch)} //nolint:gosec // small numbers
+	return nil
+}
+
+// unreachable reports whether waiting can cure the error. A TLS alert arrives as a net.OpError too, but is final.
+func unreachable(err error) bool {
+	var op *net.OpError
+	if errors.As(err, &op) {
+		return op.Op == "dial" || op.Op == "read" || op.Op == "write"
+	}
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+func driverOptions(cfg config.ClickHouse) (*driver.Options, error) {
+	connections := max(1, cfg.MaxConnections)
+	options := &driver.Options{
+		Addr:         []string{net.JoinHostPort(strings.Trim(cfg.Host, "[]"), strconv.Itoa(cfg.Port))},
+		Auth:         driver.Auth{Username: cfg.Username, Password: cfg.Password},
+		DialTimeout:  min(dialTimeout, timeout(cfg)),
+		ReadTimeout:  timeout(cfg),
+		MaxOpenConns: connections,
+		MaxIdleConns: connections,
+	}
+	if cfg.Debug {
+		options.Logger = slog.New(driverLog{})
+	}
+	if cfg.Secure {
+		var err error
+		if options.TLS, err = tlsConfig(cfg); err != nil {
+			return nil, err
+		}
+	}
+	return options, nil
+}
+
+// timeout bounds one statement. A configured 0 means no limit, for which a year stands in.
+func timeout(cfg config.ClickHouse) time.Duration {
+	if d := cfg.Timeout.Value(); d > 0 {
+		return d
+	}
+	return 365 * 24 * time.Hour
+}
+
+func tlsConfig(cfg config.ClickHouse) (*tls.Config, error) {
+	conf := &tls.Config{InsecureSkipVerify: cfg.SkipVerify, MinVersion: tls.VersionTLS12} //nolint:gosec // the user's choice
+	if cfg.TLSCert != "" || cfg.TLSKey != "" {
+		pair, err := tls.LoadX509KeyPair(cfg.TLSCert, cfg.TLSKey)
+		if err != nil {
+			return nil, errors.Wrap(err, "load clickhouse.tls_cert and clickhouse.tls_key")
+		}
+		conf.Certificates = []tls.Certificate{pair}
+	}
+	if cfg.TLSCA != "" {
+		pem, err := os.ReadFile(cfg.TLSCA)
+		if err != nil {
+			return nil, errors.Wrap(err, "load clickhouse.tls_ca")
+		}
+		conf.RootCAs = x509.NewCertPool()
+		if !conf.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, errors.Errorf("clickhouse.tls_ca: %s holds no PEM certificate", cfg.TLSCA)
+		}
+	}
+	return conf, nil
+}
+
+// Close closes every connection.
+func (c *Client) Close() error {
+	return errors.Wrap(c.conn.Close(), "close the ClickHouse connection")
+}
+
+// driverLog passes the driver's events to our log. It drops their attributes, which hold statement text.
+type driverLog struct{}
+
+func (driverLog) Enabled(context.Context, slog.Level) bool { return true }
+func (l driverLog) WithAttrs([]slog.Attr) slog.Handler     { return l }
+func (l driverLog) WithGroup(string) slog.Handler          { return l }
+func (driverLog) Handle(_ context.Context, r slog.Record) error {
+	log.Info().Msg("clickhouse driver: " + r.Message)
+	return nil
+}

@@ -1,0 +1,57 @@
+package clickhouse
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	driver "github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/pkg/errors"
+)
+
+// Code is one of ClickHouse's error codes.
+type Code int32
+
+// The codes that callers tell apart.
+const (
+	CodeUnknownFunction        Code = 46
+	CodeNotImplemented         Code = 48
+	CodeTableAlreadyExists     Code = 57
+	CodeUnknownTable           Code = 60
+	CodeSyntaxError            Code = 62
+	CodeUnknownDatabase        Code = 81
+	CodeDirectoryAlreadyExists Code = 84
+	CodeUnknownSetting         Code = 115
+	CodeTableIsDropped         Code = 218
+	CodeSupportIsDisabled      Code = 344
+	CodeAccessDenied           Code = 497
+)
+
+// Error is a refusal by the server, on one line and without the statement's secrets.
+type Error struct {
+	Code    Code
+	Message string
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("ClickHouse code %d: %s", e.Code, e.Message) }
+
+// HasCode reports whether err is a refusal by the server with one of the codes.
+func HasCode(err error, codes ...Code) bool {
+	var refusal *Error
+	return errors.As(err, &refusal) && slices.Contains(codes, refusal.Code)
+}
+
+// IsGone reports whether a statement failed because its table or database does not exist.
+func IsGone(err error) bool {
+	return HasCode(err, CodeUnknownTable, CodeUnknownDatabase, CodeTableIsDropped)
+}
+
+func convertError(err error, secrets []string) error {
+	var exception *driver.Exception
+	if !errors.As(err, &exception) {
+		return errors.WithStack(err)
+	}
+	message, _, _ := strings.Cut(exception.Message, "Stack trace")
+	message = strings.Join(strings.Fields(scrub(message, secrets)), " ")
+	return errors.WithStack(&Error{Code: Code(exception.Code), Message: abbreviate(message)})
+}

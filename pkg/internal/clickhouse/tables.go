@@ -1,0 +1,148 @@
+package clickhouse
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/metadata"
+)
+
+const nilUUID = "00000000-0000-0000-0000-000000000000"
+
+// Table is a table, view or dictionary on the server. Paths are as the server sees them: see PathMapper.
+type Table struct {
+	Database string `ch:"database"`
+	Name     string `ch:"name"`
+	Engine   string `ch:"engine"`
+	// UUID is empty outside Atomic and Replicated databases.
+	UUID string `ch:"id"`
+	// Query has the UUID clause. The server may show secrets in it as '[HIDDEN]'.
+	Query string `ch:"query"`
+	// DataPaths has one folder for each disk of the storage policy.
+	DataPaths []string `ch:"paths"`
+	// MetadataPath is the .sql file. Recent servers give it relative to the default disk.
+	MetadataPath  string `ch:"metadata_path"`
+	StoragePolicy string `ch:"policy"`
+	// TotalBytes is 0 where the server does not know it.
+	TotalBytes uint64 `ch:"size"`
+}
+
+// TableName returns the table's name as backups record it.
+func (t Table) TableName() metadata.TableName {
+	return metadata.TableName{Database: t.Database, Table: t.Name}
+}
+
+// HasParts reports whether the table keeps its rows in parts that FREEZE takes.
+func (t Table) HasParts() bool { return strings.HasSuffix(t.Engine, "MergeTree") }
+
+// Replicated reports whether the table's parts and mutations are coordinated through Keeper.
+func (t Table) Replicated() bool { return strings.HasPrefix(t.Engine, "Replicated") && t.HasParts() }
+
+// Database is a database on the server.
+type Database struct {
+	Name   string `ch:"name"`
+	Engine string `ch:"engine"`
+}
+
+// External reports whether the database only shows the tables of another system, which are never listed.
+func (d Database) External() bool {
+	return slices.Contains([]string{"MySQL", "PostgreSQL", "MaterializedPostgreSQL", "DataLakeCatalog", "SQLite", "Dictionary", "Backup"}, d.Engine)
+}
+
+// Databases returns all databases by name.
+func (c *Client) Databases(ctx context.Context) ([]Database, error) {
+	settings, err := c.knownSettings(ctx, setting{"show_data_lake_catalogs_in_system_tables", 1})
+	if err != nil {
+		return nil, err
+	}
+	databases, err := query[Database](ctx, c, "SELECT name, engine FROM system.databases ORDER BY name", settings...)
+	return databases, errors.WithMessage(err, "read system.databases")
+}
+
+// Tables returns the tables of every database that is not external, by name. It applies no skip_* key.
+func (c *Client) Tables(ctx context.Context) ([]Table, error) {
+	databases, err := c.Databases(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, d := range databases {
+		if !d.External() {
+			names = append(names, d.Name)
+		}
+	}
+	return c.TablesIn(ctx, names...)
+}
+
+// TablesIn returns the tables of the given databases, by name.
+func (c *Client) TablesIn(ctx context.Context, databases ...string) ([]Table, error) {
+	const batch = 500 // keeps the statement far below max_query_size
+	var all []Table
+	for names := range slices.Chunk(databases, batch) {
+		tables, err := c.tablesWhere(ctx, "database IN ("+literals(names)+")")
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, tables...)
+	}
+	slices.SortFunc(all, func(a, b Table) int { return a.TableName().Compare(b.TableName()) })
+	return all, nil
+}
+
+// Table returns one table, or nil if it does not exist.
+func (c *Client) Table(ctx context.Context, name metadata.TableName) (*Table, error) {
+	tables, err := c.tablesWhere(ctx, "database = "+ddl.Literal(name.Database)+" AND name = "+ddl.Literal(name.Table))
+	if err != nil || len(tables) == 0 {
+		return nil, err
+	}
+	return &tables[0], nil
+}
+
+func (c *Client) tablesWhere(ctx context.Context, condition string) ([]Table, error) {
+	columns, err := c.systemColumns(ctx, "tables")
+	if err != nil {
+		return nil, err
+	}
+	settings, err := c.knownSettings(ctx, showUUID, showSecrets)
+	if err != nil {
+		return nil, err
+	}
+	sql := "SELECT database, name, engine, create_table_query AS query, metadata_path, " +
+		columnOr(columns, "uuid", "toString(uuid)", "''") + " AS id, " +
+		columnOr(columns, "data_paths", "data_paths", "arrayFilter(p -> p != '', [data_path])") + " AS paths, " +
+		columnOr(columns, "storage_policy", "storage_policy", "''") + " AS policy, " +
+		columnOr(columns, "total_bytes", "toUInt64(ifNull(total_bytes, 0))", "toUInt64(0)") + " AS size" +
+		" FROM system.tables WHERE NOT is_temporary AND " + condition
+	// A table that is dropped while the server reads it can fail the whole query.
+	const attempts = 5
+	for attempt := 1; ; attempt++ {
+		tables, err := query[Table](ctx, c, sql, settings...)
+		if IsGone(err) && attempt < attempts {
+			continue
+		}
+		for i := range tables {
+			if tables[i].UUID == nilUUID {
+				tables[i].UUID = ""
+			}
+		}
+		return tables, errors.WithMessage(err, "read system.tables")
+	}
+}
+
+var (
+	showUUID    = setting{"show_table_uuid_in_table_create_query_if_not_nil", 1}
+	showSecrets = setting{"format_display_secrets_in_show_and_select", 1}
+)
+
+// literals is the inside of an IN list.
+func literals(values []string) string {
+	quoted := make([]string, len(values))
+	for i, value := range values {
+		quoted[i] = ddl.Literal(value)
+	}
+	return strings.Join(quoted, ", ")
+}
