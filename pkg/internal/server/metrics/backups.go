@@ -1,0 +1,127 @@
+package metrics
+
+import (
+	"math"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"clickhouse-backup/pkg/config"
+)
+
+// Backup is what the series need to know about one stored backup.
+type Backup struct {
+	// Created is when the data was saved, and Stored when it arrived where it is listed.
+	Created, Stored time.Time
+	Size            int64
+	Broken, Partial bool
+}
+
+// place sums up the local or the remote backups.
+type place struct {
+	count, broken, partial, expected int
+	// last is the newest complete backup, or the zero value.
+	last Backup
+}
+
+func (p *place) set(backups []Backup) {
+	*p = place{count: len(backups), expected: p.expected}
+	for _, b := range backups {
+		switch {
+		case b.Broken:
+			p.broken++
+		case b.Partial:
+			p.partial++
+		case !b.Created.Before(p.last.Created):
+			p.last = b
+		}
+	}
+}
+
+// SetConfig records the settings that the series depend on.
+func (m *Metrics) SetConfig(general config.General) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.local.expected, m.remote.expected = general.BackupsToKeepLocal, general.BackupsToKeepRemote
+	m.remoteInUse = general.RemoteStorage != "none"
+}
+
+// SetLocal records a listing of the local backups.
+func (m *Metrics) SetLocal(backups []Backup) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.local.set(backups)
+	m.recallFinishes()
+}
+
+// SetRemote records a listing of the remote backups.
+func (m *Metrics) SetRemote(backups []Backup) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.remote.set(backups)
+	m.recallFinishes()
+}
+
+// SetVerified records that a backup made at the given time has passed verify.
+func (m *Metrics) SetVerified(created time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.verified = later(m.verified, created)
+}
+
+// recallFinishes dates the commands that have not run in this process by the backups that they left, so that alerts
+// on age survive a restart.
+func (m *Metrics) recallFinishes() {
+	for name, finish := range map[string]time.Time{
+		"create":        later(m.local.last.Created, m.remote.last.Created),
+		"create_remote": m.remote.last.Stored,
+		"upload":        m.remote.last.Stored,
+	} {
+		if c := m.commands[name]; !c.ran && !finish.IsZero() {
+			c.finish.Set(float64(finish.Unix()))
+		}
+	}
+}
+
+func (m *Metrics) registerBackups() {
+	for where, p := range map[string]*place{"local": &m.local, "remote": &m.remote} {
+		number := "number_backups_" + where
+		m.computed(number, "Number of "+where+" backups, broken and partial ones included.", func() float64 { return float64(p.count) })
+		m.computed(number+"_broken", "Number of broken "+where+" backups.", func() float64 { return float64(p.broken) })
+		m.computed(number+"_partial", "Number of "+where+" backups that lack a table.", func() float64 { return float64(p.partial) })
+		m.computed(number+"_expected", "The value of backups_to_keep_"+where+".", func() float64 { return float64(p.expected) })
+		m.computed("last_backup_size_"+where, "Bytes in the newest complete "+where+" backup, or 0.", func() float64 { return float64(p.last.Size) })
+	}
+	m.computed("last_complete_backup_age_seconds",
+		"Age of the newest complete remote backup (local, with remote_storage: none), or +Inf.", func() float64 {
+			if m.remoteInUse {
+				return age(m.remote.last.Created)
+			}
+			return age(m.local.last.Created)
+		})
+	m.computed("last_verified_backup_age_seconds",
+		"Age of the newest backup that this process has verified, or +Inf.", func() float64 { return age(m.verified) })
+}
+
+func (m *Metrics) computed(name, help string, value func() float64) {
+	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help}, func() float64 {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return value()
+	}))
+}
+
+// age is infinite for a backup that does not exist, so that one threshold catches both an old backup and none.
+func age(created time.Time) float64 {
+	if created.IsZero() {
+		return math.Inf(1)
+	}
+	return time.Since(created).Seconds()
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

@@ -1,0 +1,130 @@
+// Package metrics keeps the server's Prometheus series. Every series exists from the start, has no labels, and is
+// served from memory: a scrape never reaches ClickHouse or the remote storage.
+package metrics
+
+import (
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+const namespace = "clickhouse_backup"
+
+// The values of last_OP_status.
+const (
+	statusFailed = iota
+	statusSucceeded
+	statusNotRun
+)
+
+// plurals names the counters of each measured command.
+var plurals = map[string]string{
+	"create": "creates", "upload": "uploads", "download": "downloads", "restore": "restores",
+	"create_remote": "create_remotes", "restore_remote": "restore_remotes",
+	"delete": "deletes", "rebase": "rebases", "rebalance": "rebalances", "verify": "verifies",
+}
+
+// halves are the commands whose gauges a combined command also sets, because alerts watch those.
+var halves = map[string][]string{"create_remote": {"create", "upload"}, "restore_remote": {"download", "restore"}}
+
+// Metrics is safe for concurrent use.
+type Metrics struct {
+	registry    *prometheus.Registry
+	commands    map[string]*command
+	inProgress  prometheus.Gauge
+	dataSize    prometheus.Gauge
+	failedParts prometheus.Counter
+
+	mu            sync.Mutex
+	local, remote place
+	remoteInUse   bool
+	verified      time.Time // creation date of the newest backup that has passed verify
+}
+
+type command struct {
+	successful, failed              prometheus.Counter
+	start, finish, duration, status prometheus.Gauge
+	ran                             bool // guarded by Metrics.mu
+}
+
+// New returns the series in their initial state.
+func New() *Metrics {
+	m := &Metrics{registry: prometheus.NewRegistry(), commands: map[string]*command{}}
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	for name, plural := range plurals {
+		c := &command{
+			successful: m.counter("successful_"+plural, "Runs of "+name+" that succeeded."),
+			failed:     m.counter("failed_"+plural, "Runs of "+name+" that failed or were cancelled."),
+			start:      m.gauge("last_"+name+"_start", "Unix time at which "+name+" last started, or 0."),
+			finish:     m.gauge("last_"+name+"_finish", "Unix time at which "+name+" last ended, or 0."),
+			duration:   m.gauge("last_"+name+"_duration", "Nanoseconds that the last "+name+" took."),
+			status:     m.gauge("last_"+name+"_status", "How the last "+name+" ended: 0 failed, 1 succeeded, 2 none has run."),
+		}
+		c.status.Set(statusNotRun)
+		m.commands[name] = c
+	}
+	m.inProgress = m.gauge("in_progress_commands", "Operations that are running.")
+	m.dataSize = m.gauge("local_data_size", "Bytes in ClickHouse's MergeTree tables.")
+	m.failedParts = m.counter("failed_parts_count", "Parts that backups left out under max_broken_part_ratio.")
+	m.registerBackups()
+	return m
+}
+
+// Handler serves the series in Prometheus's formats.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.InstrumentMetricHandler(m.registry, promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
+}
+
+// Start records that a command begins, and returns the function that records its end. Commands without series of
+// their own are not counted.
+func (m *Metrics) Start(name string) (finish func(succeeded bool)) {
+	own, measured := m.commands[name]
+	if !measured {
+		return func(bool) {}
+	}
+	started := time.Now()
+	names := append([]string{name}, halves[name]...)
+	m.inProgress.Inc()
+	for _, name := range names {
+		m.commands[name].start.Set(float64(started.Unix()))
+	}
+	return func(succeeded bool) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		counter, status := own.failed, statusFailed
+		if succeeded {
+			counter, status = own.successful, statusSucceeded
+		}
+		counter.Inc()
+		for _, name := range names {
+			c := m.commands[name]
+			c.ran = true
+			c.finish.Set(float64(time.Now().Unix()))
+			c.duration.Set(float64(time.Since(started)))
+			c.status.Set(float64(status))
+		}
+		m.inProgress.Dec()
+	}
+}
+
+// SetDataSize records the size of ClickHouse's live data.
+func (m *Metrics) SetDataSize(bytes int64) { m.dataSize.Set(float64(bytes)) }
+
+// AddFailedParts counts parts that a backup left out.
+func (m *Metrics) AddFailedParts(parts int) { m.failedParts.Add(float64(parts)) }
+
+func (m *Metrics) gauge(name, help string) prometheus.Gauge {
+	gauge := prometheus.NewGauge(prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help})
+	m.registry.MustRegister(gauge)
+	return gauge
+}
+
+func (m *Metrics) counter(name, help string) prometheus.Counter {
+	counter := prometheus.NewCounter(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help})
+	m.registry.MustRegister(counter)
+	return counter
+}

@@ -1,0 +1,148 @@
+package watch
+
+import (
+	"context"
+	stderrors "errors"
+	"slices"
+	"time"
+
+	"github.com/pkg/errors"
+)
+
+// clockSkew is how far ahead the clock of another replica that writes to the same chain may be.
+const clockSkew = 5 * time.Minute
+
+// chain is one series of full backups and the increments between them.
+type chain struct {
+	names                             names
+	clock                             clock
+	fullByRebase, deletePreviousCycle bool
+}
+
+// state is a chain as the remote storage has it.
+type state struct {
+	// members are all of the chain's backups, oldest first.
+	members []Backup
+	// base is the newest backup that can be built on, and lastFull the newest such full one. Either may be nil.
+	base, lastFull *Backup
+}
+
+// read finds the chain among all. A date far in the future comes from a wrong clock, and would otherwise make its
+// backup the newest for that long.
+func (c *chain) read(all []Backup, now time.Time) state {
+	byName := make(map[string]Backup, len(all))
+	for _, b := range all {
+		byName[b.Name] = b
+	}
+	var s state
+	for _, b := range slices.SortedStableFunc(slices.Values(all), func(a, b Backup) int { return a.Created.Compare(b.Created) }) {
+		k, member := c.names.kindOf(b)
+		if !member {
+			continue
+		}
+		s.members = append(s.members, b)
+		if b.Created.Before(now.Add(clockSkew)) && sound(b.Name, byName) {
+			s.base = &b
+			if k == full {
+				s.lastFull = &b
+			}
+		}
+	}
+	return s
+}
+
+// sound reports whether a backup and all that it requires are present and complete.
+func sound(name string, byName map[string]Backup) bool {
+	for range byName { // a longer chain is a cycle
+		b, present := byName[name]
+		if !present || b.Broken || b.Partial {
+			return false
+		}
+		if name = b.Required; name == "" {
+			return true
+		}
+	}
+	return false
+}
+
+// turn makes the backup that is due, if any, and tells the clock how that went.
+func (c *chain) turn(ctx context.Context, site Site) error {
+	start := time.Now()
+	all, err := site.List(ctx)
+	if err != nil {
+		c.clock.ended(start, "", "")
+		return errors.WithMessage(err, "list remote backups")
+	}
+	s := c.read(all, start)
+	k, due := c.clock.due(start, s)
+	if !due {
+		return nil
+	}
+	name := c.names.make(k, start)
+	made, err := c.make(ctx, site, s, name, k)
+	if !made {
+		name = ""
+	}
+	c.clock.ended(start, name, k)
+	return err
+}
+
+// make reports whether the backup is complete. It can be, and the tidying after it still fail.
+func (c *chain) make(ctx context.Context, site Site, s state, name string, k kind) (bool, error) {
+	if slices.ContainsFunc(s.members, func(b Backup) bool { return b.Name == name && !b.Broken }) {
+		return false, errors.Errorf("%s exists already: give watch_backup_name_template a finer time", name)
+	}
+	var base string
+	if s.base != nil && (k == increment || c.fullByRebase) {
+		base = s.base.Name
+	}
+	if err := site.CreateRemote(ctx, name, base); err != nil {
+		if ctx.Err() == nil { // a cancelled upload stays, to be resumed
+			err = stderrors.Join(err, discard(ctx, site, name))
+		}
+		return false, errors.WithMessage(err, name)
+	}
+	err := site.DeleteLocal(ctx, name)
+	if k == full {
+		err = stderrors.Join(err, c.startCycle(ctx, site, s, name, base))
+	}
+	return true, errors.WithMessagef(err, "after %s", name)
+}
+
+// discard removes what a failed run left, so that failures do not fill the disk or the bucket. A partial backup
+// holds good tables, and stays until retention expires it.
+func discard(ctx context.Context, site Site, name string) error {
+	if err := site.DeleteLocal(ctx, name); err != nil {
+		return err
+	}
+	all, err := site.List(ctx)
+	if err != nil || !slices.ContainsFunc(all, func(b Backup) bool { return b.Name == name && b.Broken }) {
+		return err
+	}
+	return site.DeleteRemote(ctx, name)
+}
+
+// startCycle makes a new full backup stand alone, and only then deletes the earlier cycles if the schedule says so.
+func (c *chain) startCycle(ctx context.Context, site Site, before state, name, base string) error {
+	if base != "" {
+		if err := site.Rebase(ctx, name); err != nil {
+			return errors.WithMessage(err, "rebase")
+		}
+	}
+	if !c.deletePreviousCycle {
+		return nil
+	}
+	all, err := site.List(ctx) // retention may have deleted some already
+	if err != nil {
+		return err
+	}
+	for _, old := range slices.Backward(before.members) {
+		if old.Name == name || !slices.ContainsFunc(all, func(b Backup) bool { return b.Name == old.Name }) {
+			continue
+		}
+		if err := site.DeleteRemote(ctx, old.Name); err != nil {
+			return errors.WithMessage(err, "delete the previous cycle")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package watch
+
+import (
+	"time"
+
+	"github.com/pkg/errors"
+	"github.com/robfig/cron/v3"
+
+	"clickhouse-backup/pkg/config"
+)
+
+// clock decides when one chain gets a backup.
+type clock interface {
+	// next is when the chain wants its next turn.
+	next() time.Time
+	// due says which backup the turn calls for. If none is due yet, next has moved on.
+	due(now time.Time, s state) (kind, bool)
+	// ended closes a turn that began at start. name is the backup that it completed, or empty if it failed.
+	ended(start time.Time, name string, k kind)
+}
+
+// The pause after a failure doubles from firstPause, up to the interval. It starts above a second so that names
+// with seconds in them differ.
+const (
+	firstPause = 10 * time.Second
+	maxPause   = 30 * time.Minute
+)
+
+// intervalClock counts from the start of one backup to the start of the next.
+type intervalClock struct {
+	interval, fullInterval time.Duration
+	at                     time.Time
+	pause                  time.Duration
+	// A backup is dated a little after its turn began. Counting from the turn, where it is known, keeps the
+	// full backup from slipping by one interval in every cycle.
+	last, lastFull started
+}
+
+type started struct {
+	name string
+	at   time.Time
+}
+
+// of returns when b was started.
+func (s started) of(b Backup) time.Time {
+	if s.name == b.Name {
+		return s.at
+	}
+	return b.Created
+}
+
+func (c *intervalClock) next() time.Time { return c.at }
+
+func (c *intervalClock) due(now time.Time, s state) (kind, bool) {
+	if s.base == nil {
+		return full, true
+	}
+	if at := c.last.of(*s.base).Add(c.interval); now.Before(at) {
+		c.at = at
+		return "", false
+	}
+	if s.lastFull == nil || now.Sub(c.lastFull.of(*s.lastFull)) >= c.fullInterval {
+		return full, true
+	}
+	return increment, true
+}
+
+func (c *intervalClock) ended(start time.Time, name string, k kind) {
+	if name == "" {
+		c.pause = min(max(2*c.pause, firstPause), maxPause, c.interval)
+		c.at = time.Now().Add(c.pause)
+		return
+	}
+	c.pause, c.at, c.last = 0, start.Add(c.interval), started{name, start}
+	if k == full {
+		c.lastFull = c.last
+	}
+}
+
+// cronClock fires on the ticks of a schedule. A full tick that passes during an increment is kept, and so is a tick
+// that passes during another chain's backup; however many pass, they give one backup.
+type cronClock struct {
+	full, increment     cron.Schedule // increment may be nil
+	fullAt, incrementAt time.Time
+}
+
+var cronParser = cron.NewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor)
+
+func newCronClock(schedule config.WatchSchedule, now time.Time) (*cronClock, error) {
+	c := &cronClock{}
+	var err error
+	if c.full, c.fullAt, err = firstTick(schedule.Full, now); err == nil && schedule.Increment != "" {
+		c.increment, c.incrementAt, err = firstTick(schedule.Increment, now)
+	}
+	return c, err
+}
+
+func firstTick(expression string, now time.Time) (cron.Schedule, time.Time, error) {
+	schedule, err := cronParser.Parse(expression)
+	if err != nil {
+		return nil, now, errors.Wrapf(err, "cron expression %q", expression)
+	}
+	first := schedule.Next(now)
+	if first.IsZero() {
+		return nil, now, errors.Errorf("the cron expression %q names no real date", expression)
+	}
+	return schedule, first, nil
+}
+
+func (c *cronClock) next() time.Time {
+	if c.increment != nil && c.incrementAt.Before(c.fullAt) {
+		return c.incrementAt
+	}
+	return c.fullAt
+}
+
+func (c *cronClock) due(now time.Time, s state) (kind, bool) {
+	if s.base == nil || !now.Before(c.fullAt) {
+		return full, true
+	}
+	return increment, true
+}
+
+func (c *cronClock) ended(start time.Time, _ string, _ kind) {
+	if !start.Before(c.fullAt) {
+		c.fullAt = c.full.Next(time.Now())
+	}
+	if c.increment != nil {
+		c.incrementAt = c.increment.Next(time.Now())
+	}
+}

@@ -1,0 +1,95 @@
+// Package watch makes remote backups without end, at intervals or on cron schedules.
+//
+// It keeps no state of its own: before each backup it reads the chain from the remote storage. So it goes on after a
+// restart, and builds only on a backup that is complete, as are all that it requires. A failed backup is reported
+// and never ends the watch.
+package watch
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+)
+
+// Backup is one remote backup.
+type Backup struct {
+	Name    string
+	Created time.Time
+	// Required names the backup that it builds on, if any.
+	Required string
+	// Broken means that it was never published, and Partial that it was published without some tables.
+	Broken, Partial bool
+}
+
+// Site is where the backups are made.
+type Site interface {
+	// Timetable reads the present settings.
+	Timetable(ctx context.Context) (Timetable, error)
+	// List returns all remote backups.
+	List(ctx context.Context) ([]Backup, error)
+	// CreateRemote makes and uploads a backup, as an increment on base unless that is empty.
+	CreateRemote(ctx context.Context, name, base string) error
+	Rebase(ctx context.Context, name string) error
+	// DeleteLocal succeeds if there is no such backup.
+	DeleteLocal(ctx context.Context, name string) error
+	DeleteRemote(ctx context.Context, name string) error
+}
+
+// Run watches until ctx ends, and then returns its cause. It returns sooner only if the first timetable is invalid.
+// The timetable is read again after each backup.
+func Run(ctx context.Context, site Site) error {
+	timetable, err := site.Timetable(ctx)
+	if err != nil {
+		return err
+	}
+	chains, err := timetable.chains(time.Now())
+	if err != nil {
+		return err
+	}
+	for {
+		next := slices.MinFunc(chains, func(a, b *chain) int { return a.clock.next().Compare(b.clock.next()) })
+		log.Info().Str("chain", next.names.template).Time("at", next.clock.next()).Msg("watch: next turn")
+		if err := sleepUntil(ctx, next.clock.next()); err != nil {
+			return err
+		}
+		if err := next.turn(ctx, site); err != nil && ctx.Err() == nil {
+			log.Error().Err(err).Msg("watch: backup failed")
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if timetable, chains, err = reload(ctx, site, timetable, chains); err != nil {
+			log.Warn().Err(err).Msg("watch: keeping the previous timetable")
+		}
+	}
+}
+
+// reload returns the site's timetable and its chains, or the old ones if it is unchanged or invalid.
+func reload(ctx context.Context, site Site, old Timetable, oldChains []*chain) (Timetable, []*chain, error) {
+	timetable, err := site.Timetable(ctx)
+	if err != nil || reflect.DeepEqual(timetable, old) {
+		return old, oldChains, err
+	}
+	chains, err := timetable.chains(time.Now())
+	if err != nil {
+		return old, oldChains, errors.WithMessage(err, "the changed timetable is invalid")
+	}
+	return timetable, chains, nil
+}
+
+// sleepUntil wakes at least once a minute, since timers stand still while a machine is suspended and cron follows
+// the wall clock.
+func sleepUntil(ctx context.Context, at time.Time) error {
+	for time.Now().Before(at) {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(min(time.Until(at), time.Minute)):
+		}
+	}
+	return nil
+}

@@ -1,0 +1,220 @@
+package watch
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"clickhouse-backup/pkg/config"
+)
+
+func TestMain(m *testing.M) {
+	time.Local = time.UTC // synctest's clock starts at midnight UTC
+	zerolog.SetGlobalLevel(zerolog.Disabled)
+	m.Run()
+}
+
+// scriptedSite records the calls that a timetable leads to, on a simulated clock.
+type scriptedSite struct {
+	timetable Timetable
+	remote    []Backup
+	local     []string
+	calls     []string
+	takes     time.Duration
+	// fail gives the remains of the runs that fail, by name.
+	fail        map[string]Backup
+	failRebase  bool
+	afterCreate func()
+}
+
+func (s *scriptedSite) Timetable(context.Context) (Timetable, error) { return s.timetable, nil }
+func (s *scriptedSite) List(context.Context) ([]Backup, error)       { return slices.Clone(s.remote), nil }
+
+func (s *scriptedSite) CreateRemote(_ context.Context, name, base string) error {
+	s.calls = append(s.calls, strings.TrimSpace(name+" "+base))
+	s.local = append(s.local, name)
+	time.Sleep(time.Second)
+	b, fails := s.fail[name]
+	b.Name, b.Required, b.Created = name, base, time.Now()
+	time.Sleep(s.takes)
+	s.remote = append(s.remote, b)
+	if s.afterCreate != nil {
+		s.afterCreate()
+	}
+	if fails {
+		return errors.New("scripted failure")
+	}
+	return nil
+}
+
+func (s *scriptedSite) Rebase(_ context.Context, name string) error {
+	s.calls = append(s.calls, "rebase "+name)
+	if s.failRebase {
+		return errors.New("scripted failure")
+	}
+	s.remote[len(s.remote)-1].Required = ""
+	return nil
+}
+
+func (s *scriptedSite) DeleteLocal(_ context.Context, name string) error {
+	s.local = slices.DeleteFunc(s.local, func(n string) bool { return n == name })
+	return nil
+}
+
+func (s *scriptedSite) DeleteRemote(_ context.Context, name string) error {
+	s.calls = append(s.calls, "delete "+name)
+	s.remote = slices.DeleteFunc(s.remote, func(b Backup) bool { return b.Name == name })
+	return nil
+}
+
+func (s *scriptedSite) expect(t *testing.T, during time.Duration, calls ...string) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), during)
+		defer cancel()
+		require.ErrorIs(t, Run(ctx, s), context.DeadlineExceeded)
+	})
+	assert.Equal(t, calls, s.calls)
+	assert.Empty(t, s.local)
+}
+
+func hourly() Timetable {
+	return Timetable{Template: "{type}-{time:150405}", Interval: time.Hour, FullInterval: 3 * time.Hour}
+}
+
+func scheduled(schedules ...config.WatchSchedule) Timetable {
+	return Timetable{Template: "{type}-{time:1504}", Schedules: schedules}
+}
+
+func ago(d time.Duration) time.Time { return time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).Add(-d) }
+
+func TestIntervalsCountFromStartToStart(t *testing.T) {
+	site := scriptedSite{timetable: hourly(), takes: 10 * time.Minute}
+	site.expect(t, 270*time.Minute, "full-000000", "increment-010000 full-000000", "increment-020000 increment-010000",
+		"full-030000", "increment-040000 full-030000")
+}
+
+func TestRestartPicksUpTheChain(t *testing.T) {
+	site := scriptedSite{timetable: hourly(), remote: []Backup{
+		{Name: "full-221500", Created: ago(105 * time.Minute)},
+		{Name: "increment-231500", Created: ago(45 * time.Minute), Required: "full-221500"},
+		{Name: "by-hand", Created: ago(time.Minute)},
+		{Name: "other-full-235900", Created: ago(time.Minute)},
+	}}
+	site.expect(t, 2*time.Hour, "increment-001500 increment-231500", "full-011500")
+}
+
+func TestNeverBuildsOnAnUnsoundBackup(t *testing.T) {
+	good := Backup{Name: "full-220000", Created: ago(2 * time.Hour)}
+	for name, newer := range map[string][]Backup{
+		"broken":       {{Name: "increment-230000", Broken: true}},
+		"partial":      {{Name: "increment-230000", Required: good.Name, Partial: true}},
+		"base missing": {{Name: "increment-230000", Required: "gone"}},
+		"base partial": {{Name: "full-225900", Partial: true}, {Name: "increment-230000", Required: "full-225900"}},
+		"cycle":        {{Name: "increment-230000", Required: "increment-230000"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for i := range newer {
+				newer[i].Created = ago(time.Minute)
+			}
+			site := scriptedSite{timetable: hourly(), remote: append(newer, good)}
+			site.expect(t, time.Minute, "increment-000000 full-220000")
+		})
+	}
+}
+
+func TestADateInTheFutureDoesNotStopBackups(t *testing.T) {
+	site := scriptedSite{timetable: hourly(), remote: []Backup{{Name: "full-120000", Created: ago(-1000 * time.Hour)}}}
+	site.expect(t, 150*time.Minute, "full-000000", "increment-010000 full-000000", "increment-020000 increment-010000")
+}
+
+func TestFailuresPauseLongerAndLeaveNothingBehind(t *testing.T) {
+	site := scriptedSite{timetable: hourly(), fail: map[string]Backup{"full-000000": {Broken: true}, "full-000011": {Partial: true}}}
+	site.expect(t, 90*time.Minute, "full-000000", "delete full-000000", "full-000011", "full-000032", "increment-010032 full-000032")
+}
+
+func TestAnEditedTimetableTakesEffect(t *testing.T) {
+	site := scriptedSite{timetable: hourly()}
+	site.afterCreate = func() {
+		site.timetable.Interval = 20 * time.Minute
+		if len(site.calls) > 1 {
+			site.timetable.Interval = 0 // invalid, so the last one stays
+		}
+	}
+	site.expect(t, 45*time.Minute, "full-000000", "increment-002001 full-000000", "increment-004001 increment-002001")
+}
+
+func TestSchedulesAreSeparateChains(t *testing.T) {
+	site := scriptedSite{timetable: scheduled(
+		config.WatchSchedule{Name: "a", Full: "0 */3 * * *", Increment: "@hourly"},
+		config.WatchSchedule{Name: "b", Full: "0 0 2 * * *"},
+	), takes: 5 * time.Minute}
+	site.expect(t, 210*time.Minute, "a-full-0100", "a-increment-0200 a-full-0100", "b-full-0205", "a-full-0300")
+}
+
+func TestAFullTickSurvivesALongIncrement(t *testing.T) {
+	site := scriptedSite{
+		timetable: scheduled(config.WatchSchedule{Name: "a", Full: "10 1 * * *", Increment: "0 1 * * *"}),
+		remote:    []Backup{{Name: "a-full-2300", Created: ago(time.Hour)}}, takes: 30 * time.Minute,
+	}
+	site.expect(t, 3*time.Hour, "a-increment-0100 a-full-2300", "a-full-0130")
+}
+
+func TestThePreviousCycleGoesOnlyAfterAGoodFull(t *testing.T) {
+	timetable := scheduled(config.WatchSchedule{Name: "a", Full: "0 3 * * *", Increment: "@hourly", FullType: "rebase", DeletePreviousCycle: true})
+	made := []string{"a-full-0100", "a-increment-0200 a-full-0100", "a-full-0300 a-increment-0200"}
+	other := Backup{Name: "by-hand", Created: ago(time.Hour)}
+
+	site := scriptedSite{timetable: timetable, remote: []Backup{other}}
+	site.expect(t, 200*time.Minute, append(made, "rebase a-full-0300", "delete a-increment-0200", "delete a-full-0100")...)
+	site = scriptedSite{timetable: timetable, failRebase: true}
+	site.expect(t, 200*time.Minute, append(made, "rebase a-full-0300")...)
+	site = scriptedSite{timetable: timetable, fail: map[string]Backup{"a-full-0300": {Partial: true}}}
+	site.expect(t, 200*time.Minute, made...)
+}
+
+func TestACoarseTemplateNeverOverwrites(t *testing.T) {
+	site := scriptedSite{timetable: Timetable{Template: "{time:20060102}", Interval: time.Hour, FullInterval: 2 * time.Hour}}
+	site.expect(t, 5*time.Hour, "20000101")
+}
+
+func TestInvalidTimetables(t *testing.T) {
+	for want, change := range map[string]func(*Timetable){
+		"must be above zero":  func(t *Timetable) { t.Interval = 0 },
+		"must be longer than": func(t *Timetable) { t.FullInterval = t.Interval },
+		"do not cover":        func(t *Timetable) { t.KeepRemote = 2 },
+		"needs a time":        func(t *Timetable) { t.Template = "{type}" },
+		"not a backup name":   func(t *Timetable) { t.Template = "{time:2006/01/02}" },
+		"cron expression":     func(t *Timetable) { t.Schedules = []config.WatchSchedule{{Name: "a", Full: "daily"}} },
+		"names no real date":  func(t *Timetable) { t.Schedules = []config.WatchSchedule{{Name: "a", Full: "0 0 30 2 *"}} },
+	} {
+		site := scriptedSite{timetable: hourly()}
+		site.timetable.KeepRemote = 3
+		change(&site.timetable)
+		assert.ErrorContains(t, Run(t.Context(), &site), want)
+	}
+}
+
+func TestNamesAreRecognised(t *testing.T) {
+	at := time.Date(2026, time.September, 28, 23, 5, 9, 0, time.FixedZone("", 3600))
+	for _, template := range []string{
+		"shard{shard}-{type}-{time:20060102150405}", "a.b+{time:2006-01-02}-{type}-{time:15-04-05}", "{time:2006-01-02}-{time:15-04}",
+		"{time:2Jan06_Monday_3PM}{type}", "{time:2006-01-02T15:04:05Z07:00}",
+	} {
+		n, err := parseNames(template)
+		require.NoError(t, err)
+		name := n.make(increment, at)
+		k, member := n.kindOf(Backup{Name: name, Required: "base"})
+		assert.True(t, member && k == increment, name)
+		_, member = n.kindOf(Backup{Name: name + "-copy"})
+		assert.False(t, member, name)
+	}
+}
