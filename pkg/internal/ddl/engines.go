@@ -1,0 +1,155 @@
+package ddl
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// addEngine takes the engines that stand in front of other tables. Those that
+// name a table of another system, such as MySQL, are left alone.
+func (f *finder) addEngine(i int, definition span) {
+	args := f.arguments(i + 1)
+	switch engine := f.at(i).value; {
+	case engine == "Distributed" && len(args) >= 3:
+		f.addPair(args[1], args[2])
+	case (engine == "Buffer" || engine == "Alias") && len(args) >= 2:
+		f.addPair(args[0], args[1])
+	case engine == "Merge" && len(args) == 2:
+		f.addPattern(args[0], args[1])
+	case (engine == "Dictionary" || engine == "Alias") && len(args) == 1:
+		f.addDotted(args[0])
+	case engine == "TimeSeries":
+		for ; i < definition.end; i = f.next(i) {
+			if t := f.at(i); t.is("DATA") || t.is("SAMPLES") || t.is("TAGS") || t.is("METRICS") {
+				f.addQualified(i+1, false)
+			}
+		}
+	}
+}
+
+func (f *finder) addTableFunction(i int) {
+	if !f.at(i).isName() || !f.at(i+1).isSymbol("(") {
+		return
+	}
+	args := f.arguments(i + 1)
+	switch name := f.at(i).value; {
+	case f.at(i).kind == tokenQuoted:
+		f.addDotted(span{i, i + 1}) // the server prints a parameterized view as `db.view`(x = 1)
+	case len(args) == 0:
+	case name == "merge" && len(args) == 2:
+		f.addPattern(args[0], args[1])
+	case slices.Contains([]string{"dictionary", "loop", "mergeTreeIndex", "mergeTreeProjection"}, name),
+		strings.HasPrefix(name, "timeSeries"):
+		f.addTableArguments(args)
+	case name == "cluster", name == "clusterAllReplicas",
+		(name == "remote" || name == "remoteSecure") && isThisHost(f.at(args[0].first).value):
+		f.addTableArguments(args[1:])
+	}
+}
+
+// addTableArguments takes a table function's table, which can be a table function again.
+func (f *finder) addTableArguments(args []span) {
+	if len(args) > 0 && f.at(args[0].first+1).isSymbol("(") {
+		f.addTableFunction(args[0].first)
+		return
+	}
+	f.addArguments(args)
+}
+
+// isThisHost is true for the addresses by which a server reaches itself. A table
+// on any other host is not the one being restored, whatever it is called.
+func isThisHost(address string) bool {
+	return address == "" || address == "::1" || strings.HasPrefix(address, "[::1]") ||
+		address == "localhost" || strings.HasPrefix(address, "localhost:") || strings.HasPrefix(address, "127.")
+}
+
+// addPattern takes the arguments of Merge. A regular expression counts as a name
+// only when it can match nothing else, as ^name$ does.
+func (f *finder) addPattern(databaseArg, tablesArg span) {
+	database, ok := f.valueOf(databaseArg)
+	spellDatabase := func(name string) string { return name }
+	if f.at(databaseArg.first).is("REGEXP") && databaseArg.size() == 4 {
+		databaseArg = span{databaseArg.first + 2, databaseArg.first + 3}
+		database, ok = exactName(f.at(databaseArg.first).value)
+		spellDatabase = exactPattern
+	}
+	if !ok {
+		return
+	}
+	ref := reference{name: Name{Database: database}}
+	if pattern, ok := f.valueOf(tablesArg); ok {
+		ref.name.Table, _ = exactName(pattern)
+		ref.pattern, _ = regexp.Compile(pattern) // a pattern that Go cannot read only gives no hint for the order
+	}
+	ref.retarget = func(to Name) []edit {
+		var edits []edit
+		if to.Database != ref.name.Database {
+			edits = append(edits, f.respell(databaseArg, spellDatabase(to.Database)))
+		}
+		if to.Table != ref.name.Table {
+			edits = append(edits, f.respell(tablesArg, exactPattern(to.Table)))
+		}
+		return edits
+	}
+	f.found = append(f.found, ref)
+}
+
+func exactPattern(name string) string { return "^" + regexp.QuoteMeta(name) + "$" }
+
+func exactName(pattern string) (string, bool) {
+	if len(pattern) < 3 || pattern[0] != '^' || pattern[len(pattern)-1] != '$' {
+		return "", false
+	}
+	re, err := regexp.Compile(pattern[1 : len(pattern)-1])
+	if err != nil {
+		return "", false
+	}
+	if name, whole := re.LiteralPrefix(); whole {
+		return name, true
+	}
+	return "", false
+}
+
+// addDictionarySource takes SOURCE(CLICKHOUSE(key value ...)). Without DB, the
+// table lies in the dictionary's own database.
+func (f *finder) addDictionarySource(in span, ownDatabase string) {
+	i := in.first
+	for i < in.end && (!f.at(i).is("SOURCE") || !f.at(i+1).isSymbol("(")) {
+		i = f.next(i)
+	}
+	if !f.at(i+2).is("CLICKHOUSE") || !f.at(i+3).isSymbol("(") {
+		return
+	}
+	values := map[string]int{}
+	for key := i + 4; key+1 < f.at(i+3).closer; {
+		values[strings.ToUpper(f.at(key).value)] = key + 1
+		key = f.next(key + 1)
+		if f.at(key).isSymbol("(") {
+			key = f.next(key) // the value is a call
+		}
+	}
+	if host, ok := values["HOST"]; ok && !isThisHost(f.at(host).value) {
+		return
+	}
+	for _, key := range []string{"QUERY", "INVALIDATE_QUERY", "WHERE"} {
+		if at, ok := values[key]; ok && f.at(at).kind == tokenString {
+			f.embedded = append(f.embedded, at)
+		}
+	}
+	database, hasDatabase := values["DB"]
+	table, hasTable := values["TABLE"]
+	_, named := values["NAME"] // a named collection may hold the database
+	switch {
+	case hasDatabase && hasTable:
+		f.addPair(span{database, database + 1}, span{table, table + 1})
+	case hasDatabase:
+		f.found = append(f.found, reference{name: Name{Database: f.at(database).value}, retarget: func(to Name) []edit {
+			return []edit{f.respell(span{database, database + 1}, to.Database)}
+		}})
+	case hasTable && !named:
+		f.found = append(f.found, reference{name: Name{ownDatabase, f.at(table).value}, implicit: true, retarget: func(to Name) []edit {
+			return []edit{f.replace(span{table, table + 1}, Literal(to.Table)+" DB "+Literal(to.Database))}
+		}})
+	}
+}
