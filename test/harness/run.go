@@ -1,0 +1,196 @@
+package harness
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"clickhouse-backup/test/s3proxy"
+)
+
+// Patience bounds every wait for the binary. A benchmark raises it.
+var Patience = 2 * time.Minute
+
+// Killed is the exit code of a process that a signal ended.
+const Killed = -1
+
+// Result is a finished run of the binary.
+type Result struct {
+	Args           []string
+	Code           int
+	Stdout, Stderr string
+}
+
+func (r Result) String() string {
+	return fmt.Sprintf("%q: exit %d\n%s%s", r.Args, r.Code, tail(r.Stdout), tail(r.Stderr))
+}
+
+// Run runs the binary and returns its result, whatever the exit code. A panic or a hang fails the test.
+func (e *Env) Run(args ...string) Result {
+	e.T.Helper()
+	return e.Start(args...).Wait()
+}
+
+// Must runs the binary, which must exit with 0.
+func (e *Env) Must(args ...string) Result {
+	e.T.Helper()
+	return e.Exit(0, args...)
+}
+
+// Exit runs the binary, which must exit with the given code.
+func (e *Env) Exit(code int, args ...string) Result {
+	e.T.Helper()
+	result := e.Run(args...)
+	require.Equal(e.T, code, result.Code, "%s", result)
+	return result
+}
+
+// Fail runs the binary, which must exit with an error.
+func (e *Env) Fail(args ...string) Result {
+	e.T.Helper()
+	result := e.Run(args...)
+	require.Positive(e.T, result.Code, "it must fail: %s", result)
+	return result
+}
+
+// StartHeld starts the binary and returns once the rule holds a request and all other requests have ended.
+// The rule's fault is Hang unless it names one.
+func (e *Env) StartHeld(rule s3proxy.Rule, args ...string) (*Process, *s3proxy.Armed) {
+	e.T.Helper()
+	if rule.Do == "" {
+		rule.Do = s3proxy.Hang
+	}
+	armed := e.Proxy.Add(rule)
+	process := e.Start(args...)
+	select {
+	case <-armed.First():
+	case <-process.Done():
+		require.FailNow(e.T, "the binary ended before the rule fired", "%s\n%s", rule, process.Wait())
+	case <-time.After(Patience):
+		require.FailNow(e.T, "the rule never fired", "%s\n%s", rule, process.Kill())
+	}
+	e.Proxy.Settle(150 * time.Millisecond)
+	return process, armed
+}
+
+// KillAt is StartHeld followed by kill -9. It leaves the proxy without rules.
+func (e *Env) KillAt(rule s3proxy.Rule, args ...string) Result {
+	e.T.Helper()
+	process, _ := e.StartHeld(rule, args...)
+	defer e.Proxy.Heal()
+	return process.Kill()
+}
+
+// Command prepares a run of the binary with a TMPDIR of its own, for a test that must change it before StartCommand.
+func (e *Env) Command(args ...string) *exec.Cmd {
+	e.T.Helper()
+	program := e.program
+	if program == "" {
+		program = Binary(e.T)
+	}
+	dir := TempDir(e.T)
+	config := filepath.Join(dir, "config.yml")
+	require.NoError(e.T, os.WriteFile(config, e.Config(), 0o644))
+	cmd := exec.CommandContext(context.Background(), program, args...)
+	cmd.Dir = dir
+	cmd.Env = slices.Concat(baseEnviron(dir), []string{"TMPDIR=" + dir, "CLICKHOUSE_BACKUP_CONFIG=" + config}, e.variables)
+	return cmd
+}
+
+// Start starts the binary in the background. It is killed when the test ends.
+func (e *Env) Start(args ...string) *Process {
+	e.T.Helper()
+	return e.StartCommand(e.Command(args...))
+}
+
+// StartCommand starts a command and collects the streams that it has no writer for.
+func (e *Env) StartCommand(cmd *exec.Cmd) *Process {
+	e.T.Helper()
+	p := &Process{t: e.T}
+	if cmd.Stdout == nil {
+		cmd.Stdout = &p.stdout
+	}
+	if cmd.Stderr == nil {
+		cmd.Stderr = &p.stderr
+	}
+	cmd.WaitDelay = time.Second
+	var err error
+	p.child, err = startChild(cmd)
+	require.NoError(e.T, err)
+	e.T.Cleanup(p.child.kill)
+	return p
+}
+
+// Process is the binary running in the background.
+type Process struct {
+	t              T
+	child          *child
+	stdout, stderr lockedBuffer
+}
+
+// PID returns the process id.
+func (p *Process) PID() int { return p.child.cmd.Process.Pid }
+
+// Done is closed when the process has ended.
+func (p *Process) Done() <-chan struct{} { return p.child.done }
+
+// Log returns what the process has written to stderr so far.
+func (p *Process) Log() string { return p.stderr.String() }
+
+// Signal sends a signal.
+func (p *Process) Signal(signal os.Signal) {
+	p.t.Helper()
+	require.NoError(p.t, p.child.cmd.Process.Signal(signal), "%s", p.Log())
+}
+
+// Kill is kill -9. The result's code is Killed, unless the process had ended already.
+func (p *Process) Kill() Result {
+	p.t.Helper()
+	p.child.kill()
+	return p.Wait()
+}
+
+var crash = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE)`)
+
+// Wait waits for the process to end. A panic or a hang fails the test.
+func (p *Process) Wait() Result {
+	p.t.Helper()
+	cmd := p.child.cmd
+	select {
+	case <-p.Done():
+	case <-time.After(Patience):
+		require.FailNow(p.t, "still running after "+Patience.String(), "%s", p.Kill())
+	}
+	result := Result{Args: cmd.Args[1:], Code: cmd.ProcessState.ExitCode(), Stdout: p.stdout.String(), Stderr: p.Log()}
+	if at := crash.FindStringIndex(result.Stderr); at != nil {
+		require.FailNow(p.t, "the binary crashed", "%s\n%.4000s", strings.Join(result.Args, " "), result.Stderr[at[0]:])
+	}
+	return result
+}
+
+type lockedBuffer struct {
+	mu     sync.Mutex
+	buffer bytes.Buffer
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buffer.Write(p)
+}
+
+func (b *lockedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buffer.String()
+}

@@ -1,0 +1,33 @@
+package harness
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/pkg/errors"
+	"github.com/stretchr/testify/require"
+)
+
+// ZooKeeper is a running single-node ZooKeeper.
+type ZooKeeper struct{ Port int }
+
+// StartZooKeeper starts Debian's ZooKeeper, or the jar in $ZOOKEEPER_JAR, until the test ends.
+func StartZooKeeper(t T) *ZooKeeper {
+	t.Helper()
+	jar := os.Getenv("ZOOKEEPER_JAR")
+	if jar == "" {
+		jar = "/usr/share/java/zookeeper.jar"
+	}
+	_, err := os.Stat(jar)
+	require.NoError(t, errors.Wrap(err, "install the package zookeeper, or set ZOOKEEPER_JAR"))
+	dir, port := TempDir(t), FreePort(t)
+	config := filepath.Join(dir, "zoo.cfg")
+	require.NoError(t, os.WriteFile(config, fmt.Appendf(nil, "tickTime=500\ndataDir=%s\nclientPort=%d\nmaxSessionTimeout=60000\n"+
+		"clientPortAddress=127.0.0.1\nadmin.enableServer=false\nforceSync=no\n", dir, port), 0o644))
+	StartDaemon(t, exec.CommandContext(context.Background(), "java", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-cp", jar,
+		"org.apache.zookeeper.server.ZooKeeperServerMain", config), port)
+	return &ZooKeeper{Port: port}
+}
