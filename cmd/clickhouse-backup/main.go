@@ -1,0 +1,12 @@
+// Command clickhouse-backup backs up and restores ClickHouse databases.
+package main
+
+import (
+	"os"
+
+	"clickhouse-backup/pkg/command"
+)
+
+func main() {
+	os.Exit(command.Main(os.Args[1:]))
+}

@@ -1,0 +1,87 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+)
+
+func completionCommand() *command {
+	return &command{
+		name: "completion", usage: "bash|zsh|fish", maxArgs: 1, configless: true,
+		summary: "Print a completion script for a shell",
+		details: "Load it with: source <(clickhouse-backup completion bash)",
+		run: func(_ context.Context, c *call) error {
+			switch c.arg(0) {
+			case "bash":
+				return c.print(bashCompletion(commands()))
+			case "zsh":
+				return c.print(zshCompletion(commands()))
+			case "fish":
+				return c.print(fishCompletion(commands()))
+			default:
+				return errors.New("completion needs the name of a shell: bash, zsh or fish")
+			}
+		},
+	}
+}
+
+// keyword matches the literal words of a usage such as "local|remote NAME".
+var keyword = regexp.MustCompile(`[a-z][a-z_]*`)
+
+// completions returns the words that may follow the command's name.
+func (cmd *command) completions() string {
+	words := keyword.FindAllString(cmd.usage, -1)
+	for _, flag := range slices.Concat(cmd.flags, commonFlags()) {
+		for _, name := range flag.Names() {
+			words = append(words, dashed(name))
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// completionCases returns shell code, valid in bash and zsh, that sets $choices from the words typed so far.
+func completionCases(all []*command, typed string) string {
+	var names []string
+	var cases strings.Builder
+	for _, cmd := range all {
+		names = append(names, cmd.name)
+		fmt.Fprintf(&cases, "      %s) choices='%s'; break ;;\n", cmd.name, cmd.completions())
+	}
+	return fmt.Sprintf("  local word choices='%s'\n  for word in %s; do\n    case $word in\n%s    esac\n  done\n",
+		strings.Join(names, " "), typed, &cases)
+}
+
+func bashCompletion(all []*command) string {
+	return `_clickhouse_backup() {
+  case ${COMP_WORDS[COMP_CWORD-1]} in -c|--config) COMPREPLY=(); return ;; esac
+` + completionCases(all, `"${COMP_WORDS[@]:1:COMP_CWORD-1}"`) + `  COMPREPLY=($(compgen -W "$choices" -- "${COMP_WORDS[COMP_CWORD]}"))
+}
+complete -o default -F _clickhouse_backup clickhouse-backup
+`
+}
+
+func zshCompletion(all []*command) string {
+	return `#compdef clickhouse-backup
+_clickhouse_backup() {
+  case ${words[CURRENT-1]} in -c|--config) _files; return ;; esac
+` + completionCases(all, `${words[2,CURRENT-1]}`) + `  compadd -- ${=choices}
+}
+if [[ $zsh_eval_context[-1] == loadautofunc ]]; then _clickhouse_backup; else compdef _clickhouse_backup clickhouse-backup; fi
+`
+}
+
+func fishCompletion(all []*command) string {
+	quote := strings.NewReplacer(`\`, `\\`, `'`, `\'`)
+	var b strings.Builder
+	fmt.Fprintf(&b, "complete -c %s -f\ncomplete -c %[1]s -s c -l config -r -F\n", program)
+	for _, cmd := range all {
+		fmt.Fprintf(&b, "complete -c %s -n __fish_use_subcommand -a %s -d '%s'\n", program, cmd.name, quote.Replace(cmd.summary))
+		fmt.Fprintf(&b, "complete -c %s -n '__fish_seen_subcommand_from %s' -a '%s'\n", program, cmd.name, cmd.completions())
+	}
+	return b.String()
+}

@@ -1,0 +1,41 @@
+package command
+
+import (
+	"context"
+
+	"github.com/pkg/errors"
+	"github.com/urfave/cli/v2"
+	"gopkg.in/yaml.v3"
+
+	"clickhouse-backup/pkg/config"
+)
+
+func defaultConfigCommand() *command {
+	return &command{
+		name: "default-config", configless: true, summary: "Print the default configuration",
+		run: func(_ context.Context, c *call) error { return c.printConfig(config.Default()) },
+	}
+}
+
+func printConfigCommand() *command {
+	var mask bool
+	return &command{
+		name: "print-config", summary: "Print the configuration in force",
+		details: "The output merges the defaults, the file, the environment and --env.",
+		flags:   []cli.Flag{boolFlag(&mask, "mask-secrets", "Hide passwords and keys")},
+		run: func(_ context.Context, c *call) error {
+			if mask {
+				return c.printConfig(c.config.Masked())
+			}
+			return c.printConfig(c.config)
+		},
+	}
+}
+
+func (c *call) printConfig(cfg *config.Config) error {
+	text, err := yaml.Marshal(cfg)
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	return c.print(string(text))
+}

@@ -1,0 +1,112 @@
+package command
+
+import (
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+const (
+	configName = "config"
+	envName    = "environment-override"
+	dryRunName = "dry-run"
+)
+
+// The constructors take a flag's names separated by spaces. In the usage, a word in backquotes names the value.
+
+func stringFlag(target *string, names, usage string) cli.Flag {
+	all := strings.Fields(names)
+	return &cli.StringFlag{Name: all[0], Aliases: all[1:], Usage: usage, Value: *target, Destination: target}
+}
+
+func boolFlag(target *bool, names, usage string) cli.Flag {
+	all := strings.Fields(names)
+	return &cli.BoolFlag{Name: all[0], Aliases: all[1:], Usage: usage, Destination: target}
+}
+
+// listFlag may be repeated. Its values are never split at commas.
+func listFlag(target *[]string, names, usage string) cli.Flag {
+	all := strings.Fields(names)
+	return &cli.StringSliceFlag{
+		Name: all[0], Aliases: all[1:], Usage: usage, KeepSpace: true,
+		Action: func(_ *cli.Context, values []string) error {
+			*target = values
+			return nil
+		},
+	}
+}
+
+func takesValue(flag cli.Flag) bool {
+	_, isBool := flag.(*cli.BoolFlag)
+	return !isBool
+}
+
+func dashed(name string) string {
+	if len(name) == 1 {
+		return "-" + name
+	}
+	return "--" + name
+}
+
+// commonFlags are accepted before and after the name of every command.
+func commonFlags() []cli.Flag {
+	return []cli.Flag{
+		stringFlag(new(string), configName+" c", "Read the configuration from `FILE`, not from $CLICKHOUSE_BACKUP_CONFIG or /etc/clickhouse-backup/config.yml"),
+		listFlag(new([]string), envName+" env", "Set one configuration variable, as `NAME=VALUE`"),
+	}
+}
+
+// dryRunFlag is read through call.planOutput.
+func dryRunFlag() cli.Flag {
+	return boolFlag(new(bool), dryRunName, "Print what would be done, and change nothing")
+}
+
+func tablesFlag(target *string) cli.Flag {
+	return stringFlag(target, "table tables t", "Take only the tables that match `PATTERNS`, such as db.*,logs.day_??")
+}
+
+func partitionsFlag(target *[]string) cli.Flag {
+	return listFlag(target, "partitions", "Take only these `PARTITIONS`: ids (202401,202402) or values ((1,'a'),(2,'b')), optionally after db.table:")
+}
+
+func skipProjectionsFlag(target *[]string) cli.Flag {
+	return listFlag(target, "skip-projections", "Leave out the projections that match `PATTERNS`, written as db.table:projection")
+}
+
+func resumeFlag(target *bool) cli.Flag {
+	return boolFlag(target, "resume resumable", "Continue an interrupted run, even if general.use_resumable_state is off")
+}
+
+func deleteSourceFlag(target *bool) cli.Flag {
+	return boolFlag(target, "delete delete-source delete-local", "Delete local files as soon as they are uploaded, and the local backup at the end")
+}
+
+func skipColumnCheckFlag(target *bool) cli.Flag {
+	return boolFlag(target, "skip-check-parts-columns", "Do not check that a table's parts agree on column types")
+}
+
+// extrasFlags adds the three kinds of thing that are not tables. verb is backup or restore.
+func extrasFlags(verb string, rbac, configs, namedCollections *bool) []cli.Flag {
+	names := func(kind string) string { return kind + " " + verb + "-" + kind + " do-" + verb + "-" + kind }
+	return []cli.Flag{
+		boolFlag(rbac, names("rbac"), "Include users, roles, grants, quotas and policies"),
+		boolFlag(configs, names("configs"), "Include the server's configuration files"),
+		boolFlag(namedCollections, names("named-collections"), "Include named collections"),
+	}
+}
+
+// onlyExtrasFlags selects those kinds in place of table data. For a transfer, which always carries them, the short
+// names mean the same.
+func onlyExtrasFlags(transfer bool, rbac, configs, namedCollections *bool) []cli.Flag {
+	names := func(kind string) string {
+		if transfer {
+			return kind + "-only " + kind
+		}
+		return kind + "-only"
+	}
+	return []cli.Flag{
+		boolFlag(rbac, names("rbac"), "Take users, roles, grants, quotas and policies, and no table data"),
+		boolFlag(configs, names("configs"), "Take the server's configuration files, and no table data"),
+		boolFlag(namedCollections, names("named-collections"), "Take named collections, and no table data"),
+	}
+}

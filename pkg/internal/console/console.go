@@ -1,0 +1,111 @@
+// Package console writes logs and progress to one stream. Each log event is exactly one line without control
+// characters, whatever names it quotes, and a progress bar never cuts into a line.
+package console
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog"
+	"golang.org/x/term"
+)
+
+const eraseLine = "\r\x1b[K"
+
+// Console is a zerolog writer and a progress observer.
+type Console struct {
+	out io.Writer
+	// width returns the terminal's columns, or 0 if out is not a terminal.
+	width func() int
+
+	mu  sync.Mutex
+	bar string // what stands on the last line
+}
+
+// New returns a Console that writes to file.
+func New(file *os.File) *Console {
+	return &Console{out: file, width: func() int {
+		columns, _, err := term.GetSize(int(file.Fd()))
+		if err != nil || os.Getenv("TERM") == "dumb" {
+			return 0
+		}
+		return columns
+	}}
+}
+
+// Write takes one JSON event from zerolog and prints it as "TIME LEVEL file:line > message, key=value".
+func (c *Console) Write(event []byte) (int, error) {
+	line, err := formatEvent(time.Now(), event)
+	if err != nil {
+		return 0, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bar != "" {
+		line = eraseLine + line + c.bar
+	}
+	_, err = io.WriteString(c.out, line)
+	return len(event), errors.WithStack(err)
+}
+
+func formatEvent(now time.Time, event []byte) (string, error) {
+	decoder := json.NewDecoder(bytes.NewReader(event))
+	_, err := decoder.Token() // the opening brace
+	level, caller := zerolog.InfoLevel, ""
+	var words []string
+	for err == nil && decoder.More() {
+		var name, value string
+		switch name, value, err = nextField(decoder); name {
+		case zerolog.LevelFieldName:
+			level, err = zerolog.ParseLevel(value)
+		case zerolog.CallerFieldName:
+			caller = value[max(0, strings.LastIndex(value, "pkg/")):]
+		case zerolog.MessageFieldName:
+			words = append([]string{value}, words...)
+		default:
+			words = append(words, name+"="+value)
+		}
+	}
+	line := fmt.Sprintf("%s %s %s > %s\n",
+		now.Format("2006-01-02 15:04:05.000"), zerolog.FormattedLevels[level], caller, oneLine(strings.Join(words, ", ")))
+	return line, errors.Wrap(err, "format log event")
+}
+
+func nextField(decoder *json.Decoder) (name, value string, err error) {
+	token, err := decoder.Token()
+	if err != nil {
+		return "", "", err
+	}
+	var raw json.RawMessage
+	if err := decoder.Decode(&raw); err != nil {
+		return "", "", err
+	}
+	if json.Unmarshal(raw, &value) != nil { // not a string
+		value = string(raw)
+	}
+	return fmt.Sprint(token), value, nil
+}
+
+func oneLine(text string) string {
+	var b strings.Builder
+	for _, r := range strings.TrimSpace(text) {
+		switch {
+		case r == '\n' || r == '\t':
+			b.WriteByte(' ')
+		case unicode.IsControl(r):
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		default:
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}

@@ -1,0 +1,31 @@
+// Package process makes this process a good neighbour to the ClickHouse server beside it, in CPU, disk and memory.
+// It never changes another process, not even one of the same group.
+package process
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+)
+
+// overhead is the room for stacks, connections and metadata beside the transfer buffers.
+const overhead = 64 << 20
+
+// LimitMemory makes the collector keep the process near bufferBudget, unless GOMEMLIMIT says otherwise. The limit
+// follows the live heap upwards: a fixed one would have the collector run without pause on a very large server.
+func LimitMemory(bufferBudget int64) {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		followHeap(bufferBudget + overhead)
+	}
+}
+
+// followHeap sets the limit now and again after each collection.
+func followHeap(floor int64) {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	debug.SetMemoryLimit(memoryLimit(floor, int64(live[0].Value.Uint64())))
+	runtime.AddCleanup(new(*byte), followHeap, floor)
+}
+
+func memoryLimit(floor, live int64) int64 { return max(floor, live+live/4+overhead/2) }
