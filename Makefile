@@ -1,0 +1,51 @@
+# docs/testing.md explains the test targets and the variables that they read.
+
+BIN     := bin/clickhouse-backup
+LDFLAGS := -s -w
+
+# Tests that need clickhouse-backup 2.8 run when PEER_BIN names it.
+PEER_TAG := $(if $(PEER_BIN),peer)
+# The race detector needs cgo, and cgo needs a C compiler.
+HAS_CC   := $(shell command -v "$$(go env CC)" 2>/dev/null)
+# `make lint` runs go vet. A cached result would hide a change in the binary.
+GO_TEST  := go test -count=1 -vet=off -ldflags='-s -w' -timeout=20m $(TEST_FLAGS)
+IN_TEST  := cd test && BACKUP_BIN='$(abspath $(BIN))'
+
+export CGO_ENABLED := 0
+
+.PHONY: build servers test test-unit test-e2e test-services demo faults bench lint
+
+build:
+	go build -ldflags='$(LDFLAGS)' -o $(BIN) ./cmd/clickhouse-backup
+
+# Puts ClickHouse, and an S3 server unless minio is on PATH, into the user's cache.
+servers:
+	cd test && go run -ldflags='-s -w' ./fetch
+
+test: test-unit test-e2e
+
+test-unit:
+	$(if $(HAS_CC),CGO_ENABLED=1 $(GO_TEST) -race,$(GO_TEST)) ./...
+
+test-e2e: build servers
+	$(IN_TEST) $(GO_TEST) -tags='$(PEER_TAG)' ./...
+
+test-services: build servers
+	$(IN_TEST) $(GO_TEST) -tags='services $(PEER_TAG)' ./services/...
+
+demo: build servers
+	$(IN_TEST) go run -ldflags='-s -w' ./demo
+
+faults: build servers
+	$(IN_TEST) $(GO_TEST) -timeout=0 -v ./faults -run=Campaign -args -schedules=1000 $(ARGS)
+
+bench: build servers
+	$(IN_TEST) go run -ldflags='-s -w' ./bench $(ARGS)
+
+lint:
+	golangci-lint run
+	cd test && golangci-lint run
+	go vet ./...
+	cd test && go vet -tags='services peer' ./...
+
+-include cmd/clickhouse-backup/packaging/packaging.mk
