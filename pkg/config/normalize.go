@@ -29,6 +29,7 @@ func (c *Config) normalize() {
 			k.value.Set(reflect.MakeMap(k.value.Type()))
 		}
 	}
+	c.General.RemoteStorage = strings.ToLower(c.General.RemoteStorage)
 	c.General.IONicePriority = strings.ToLower(c.General.IONicePriority)
 	c.normalizeLogLevel()
 	if strings.Contains(c.S3.Endpoint, "backblaze") && !strings.EqualFold(c.S3.StorageClass, "STANDARD") {

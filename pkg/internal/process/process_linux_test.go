@@ -1,0 +1,44 @@
+package process
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+func TestPrioritiesReachEveryThreadAndNoOtherProcess(t *testing.T) {
+	parent, err := unix.Getpriority(unix.PRIO_PROCESS, os.Getppid())
+	require.NoError(t, err)
+	require.NoError(t, SetNice(19))
+	require.NoError(t, SetIOClass("best-effort"))
+
+	threads := 0
+	require.NoError(t, eachThread(func(thread int) error {
+		threads++
+		priority, err := unix.Getpriority(unix.PRIO_PROCESS, thread)
+		require.Equal(t, 19, 20-priority) // the system call returns 20 less the niceness
+		return err
+	}))
+	require.Greater(t, threads, 1)
+	after, err := unix.Getpriority(unix.PRIO_PROCESS, os.Getppid())
+	require.NoError(t, err)
+	require.Equal(t, parent, after)
+}
+
+func TestMemoryLimitFollowsTheLiveHeap(t *testing.T) {
+	t.Setenv("GOMEMLIMIT", "")
+	const budget = 1 << 20
+	LimitMemory(budget)
+	require.EqualValues(t, budget+overhead, debug.SetMemoryLimit(-1))
+	live := make([]byte, 2*overhead)
+	require.Eventually(t, func() bool {
+		runtime.GC()
+		return debug.SetMemoryLimit(-1) > int64(len(live))
+	}, time.Minute, 10*time.Millisecond)
+	runtime.KeepAlive(live)
+}
