@@ -1,0 +1,66 @@
+package clickhouse
+
+import (
+	"context"
+	"regexp"
+	"time"
+
+	"github.com/pkg/errors"
+)
+
+var stopsServer = regexp.MustCompile(`(?i)^\s*SYSTEM\s+(SHUTDOWN|KILL)\b`)
+
+// RunRestartStatement runs an sql: step of clickhouse.restart_command. After a statement that stops the server it
+// returns once that process no longer answers, so that the next step cannot reach it.
+func (c *Client) RunRestartStatement(ctx context.Context, sql string) error {
+	if !stopsServer.MatchString(sql) {
+		return c.exec(ctx, sql)
+	}
+	before, err := queryOne[uint32](ctx, c, "SELECT uptime()")
+	if err != nil {
+		return err
+	}
+	var refusal *Error
+	if err := c.exec(ctx, sql); errors.As(err, &refusal) || ctx.Err() != nil {
+		return err // any other error is the connection going down, as was asked
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout(c.cfg), errors.Errorf("the server did not stop within clickhouse.timeout (%s)", timeout(c.cfg)))
+	defer cancel()
+	for {
+		now, err := queryOne[uint32](ctx, c, "SELECT uptime()")
+		if ctx.Err() != nil {
+			return errors.WithStack(context.Cause(ctx))
+		}
+		if stopped := err != nil || now < before; stopped {
+			return nil
+		}
+		select {
+		case <-time.After(firstConnectPause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// AwaitRestart waits, for at most clickhouse.timeout, until the server answers. It forgets what the client has
+// learnt about the server, whose configuration may have changed.
+func (c *Client) AwaitRestart(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout(c.cfg), errors.Errorf("no answer within clickhouse.timeout (%s)", timeout(c.cfg)))
+	defer cancel()
+	fresh, err := Connect(ctx, c.cfg)
+	if err != nil {
+		return err
+	}
+	if err := fresh.Close(); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	clear(c.lookups)
+	c.mu.Unlock()
+	// Each failure takes one connection to the old process out of the pool.
+	for range cap(c.slots) + 1 {
+		if err = c.conn.Ping(ctx); err == nil {
+			return nil
+		}
+	}
+	return convertError(err, nil)
+}

@@ -1,0 +1,91 @@
+package ddl
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+)
+
+// AccessEntity identifies a user, role or the like. No two objects of one
+// access storage have the same.
+type AccessEntity struct {
+	// Kind is in lower case, as in "row policy".
+	Kind string
+	// Name is unquoted, except for a policy: "name ON database.table", as printed.
+	Name string
+}
+
+func (e AccessEntity) String() string { return e.Kind + " " + e.Name }
+
+var accessKinds = []string{"user", "role", "settings profile", "quota", "row policy", "masking policy"}
+
+// ParseAccessEntity reads the first statement of a definition from an access storage.
+func ParseAccessEntity(definition string) (AccessEntity, error) {
+	tokens, err := tokenize(definition)
+	if err != nil {
+		return AccessEntity{}, err
+	}
+	for _, kind := range accessKinds {
+		rest, ok := cutKeywords(tokens, "ATTACH "+kind)
+		if !ok || len(rest) == 0 || rest[0].kind == tokenSymbol {
+			continue
+		}
+		if !strings.HasSuffix(kind, "policy") {
+			return AccessEntity{Kind: kind, Name: rest[0].value}, nil
+		}
+		if len(rest) < 3 || !rest[1].is("ON") {
+			return AccessEntity{}, errors.Errorf("the %s names no table", kind)
+		}
+		last := rest[2]
+		if len(rest) > 4 && rest[3].isSymbol(".") {
+			last = rest[4]
+		}
+		return AccessEntity{Kind: kind, Name: definition[rest[0].start:last.end]}, nil
+	}
+	return AccessEntity{}, errors.New("it does not begin with ATTACH and a known kind of access object")
+}
+
+// Collection is a named collection.
+type Collection struct {
+	Name string
+	// Pairs is the text after AS. It holds secrets.
+	Pairs string
+}
+
+// ParseCollection accepts exactly one CREATE NAMED COLLECTION statement.
+func ParseCollection(query string) (Collection, error) {
+	tokens, err := tokenize(query)
+	if err != nil {
+		return Collection{}, err
+	}
+	rest, ok := cutKeywords(tokens, "CREATE NAMED COLLECTION")
+	rest, _ = cutKeywords(rest, "IF NOT EXISTS")
+	if !ok || len(rest) == 0 || !rest[0].isName() {
+		return Collection{}, errors.New("it does not begin with CREATE NAMED COLLECTION and a name")
+	}
+	name := rest[0].value
+	if rest, ok = cutKeywords(rest[1:], "ON CLUSTER"); ok && len(rest) > 0 {
+		rest = rest[1:]
+	}
+	rest, ok = cutKeywords(rest, "AS")
+	if len(rest) > 0 && rest[len(rest)-1].isSymbol(";") {
+		rest = rest[:len(rest)-1]
+	}
+	if !ok || len(rest) == 0 || slices.ContainsFunc(rest, func(t token) bool { return t.isSymbol(";") }) {
+		return Collection{}, errors.New("it is not one statement with AS and a list of keys")
+	}
+	return Collection{Name: name, Pairs: query[rest[0].start:rest[len(rest)-1].end]}, nil
+}
+
+// cutKeywords returns the tokens after the words, or all of them and false.
+func cutKeywords(tokens []token, words string) ([]token, bool) {
+	rest := tokens
+	for word := range strings.FieldsSeq(words) {
+		if len(rest) == 0 || !rest[0].is(word) {
+			return tokens, false
+		}
+		rest = rest[1:]
+	}
+	return rest, true
+}
