@@ -38,6 +38,8 @@ type API struct {
 	BackupActionsSkipCommands []string `yaml:"backup_actions_skip_commands" env:"API_BACKUP_ACTIONS_SKIP_COMMANDS"`
 	// How long a cancelled operation is given to stop.
 	CancelOperationTimeout Duration `yaml:"cancel_operation_timeout" env:"API_CANCEL_OPERATION_TIMEOUT"`
+	// Further variables that a request may set with --env, beyond the harmless ones that are always allowed.
+	AllowedEnvOverrides []string `yaml:"allowed_env_overrides" env:"API_ALLOWED_ENV_OVERRIDES"`
 }
 
 func defaultAPI() API {

@@ -16,13 +16,7 @@ import (
 	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/config"
-)
-
-// The ways in which an operation ends.
-const (
-	Success = "success"
-	Error   = "error"
-	Cancel  = "cancel"
+	"clickhouse-backup/pkg/internal/wire"
 )
 
 const defaultTimeout = 5 * time.Second
@@ -41,11 +35,11 @@ type Result struct {
 func Outcome(ctx context.Context, err error) (status, text string) {
 	switch {
 	case err == nil:
-		return Success, ""
+		return wire.Success, ""
 	case errors.Is(ctx.Err(), context.Canceled):
-		return Cancel, context.Cause(ctx).Error()
+		return wire.Cancel, context.Cause(ctx).Error()
 	default:
-		return Error, err.Error()
+		return wire.Error, err.Error()
 	}
 }
 

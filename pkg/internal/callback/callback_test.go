@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/wire"
 )
 
 func TestSendCallsEachTargetOnceEvenAfterCancel(t *testing.T) {
@@ -29,7 +30,7 @@ func TestSendCallsEachTargetOnceEvenAfterCancel(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	general := config.General{CallbackURL: endpoint.URL + "/default"}
-	result := Result{Status: Cancel, OperationID: "1", Command: "create a", Duration: "1s"}
+	result := Result{Status: wire.Cancel, OperationID: "1", Command: "create a", Duration: "1s"}
 
 	Send(ctx, general, []string{endpoint.URL + "/moved", endpoint.URL + "/second"}, result)
 	Send(ctx, general, nil, result)
@@ -57,8 +58,8 @@ func TestOutcome(t *testing.T) {
 		status, text := Outcome(ctx, err)
 		assert.Equal(t, want, []string{status, text})
 	}
-	check(t.Context(), nil, Success, "")
-	check(t.Context(), context.Canceled, Error, "context canceled")
-	check(cancelled, nil, Success, "")
-	check(cancelled, context.Canceled, Cancel, "killed")
+	check(t.Context(), nil, wire.Success, "")
+	check(t.Context(), context.Canceled, wire.Error, "context canceled")
+	check(cancelled, nil, wire.Success, "")
+	check(cancelled, context.Canceled, wire.Cancel, "killed")
 }

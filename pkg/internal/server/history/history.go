@@ -14,6 +14,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/pkg/errors"
 
+	"clickhouse-backup/pkg/internal/wire"
 	"clickhouse-backup/pkg/progress"
 )
 
@@ -63,17 +64,17 @@ func (h *History) Begin(ctx context.Context, spec Spec) (context.Context, *Opera
 	if slices.ContainsFunc(h.operations, func(other *Operation) bool { return other.blocks(spec) }) {
 		return nil, nil, ErrBusy
 	}
-	op := &Operation{ID: uuid.NewString(), Spec: spec, Start: time.Now(), history: h, status: InProgress, done: make(chan struct{})}
+	op := &Operation{ID: uuid.NewString(), Spec: spec, Start: time.Now(), history: h, status: wire.InProgress, done: make(chan struct{})}
 	ctx, op.cancel = context.WithCancelCause(ctx)
 	h.operations = append(h.operations, op)
 	return progress.Observe(ctx, op.observe), op, nil
 }
 
 // Rows returns the listed operations, oldest first.
-func (h *History) Rows() []Row {
+func (h *History) Rows() []wire.Row {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	rows := make([]Row, 0, len(h.operations))
+	rows := make([]wire.Row, 0, len(h.operations))
 	for _, op := range h.operations {
 		if !op.Unlisted {
 			rows = append(rows, op.row())

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"clickhouse-backup/pkg/internal/wire"
 	"clickhouse-backup/pkg/progress"
 )
 
@@ -104,7 +105,7 @@ func TestProgressShowsOnlyWhileRunning(t *testing.T) {
 		require.NoError(t, err)
 		progress.Start(ctx, "upload", 1000).Add(200)
 		time.Sleep(2 * time.Second)
-		assert.Equal(t, &Progress{Step: "upload", Bytes: 200, TotalBytes: 1000, BytesPerSecond: 100, SecondsLeft: 8}, op.Row().Progress)
+		assert.Equal(t, &wire.Progress{Step: "upload", Bytes: 200, TotalBytes: 1000, BytesPerSecond: 100, SecondsLeft: 8}, op.Row().Progress)
 		op.Finish("success", "")
 		assert.Nil(t, op.Row().Progress)
 	})

@@ -5,14 +5,9 @@ import (
 	"strings"
 	"time"
 
+	"clickhouse-backup/pkg/internal/wire"
 	"clickhouse-backup/pkg/progress"
 )
-
-// InProgress is the status of an operation that has not finished.
-const InProgress = "in progress"
-
-// TimeLayout is how the API prints times, in the process's zone. ClickHouse reads it as a DateTime.
-const TimeLayout = time.DateTime
 
 // maxErrorBytes bounds what one finished operation keeps in memory.
 const maxErrorBytes = 16 << 10
@@ -31,26 +26,6 @@ type Operation struct {
 	status, error string
 	finish        time.Time
 	task          *progress.Task
-}
-
-// Row is an operation as the API shows it.
-type Row struct {
-	Command     string    `json:"command"`
-	Status      string    `json:"status"`
-	Start       string    `json:"start"`
-	Finish      string    `json:"finish,omitempty"`
-	Error       string    `json:"error,omitempty"`
-	OperationID string    `json:"operation_id,omitempty"`
-	Progress    *Progress `json:"progress,omitempty"`
-}
-
-// Progress is the state of the step that a running operation is in.
-type Progress struct {
-	Step           string `json:"step"`
-	Bytes          int64  `json:"bytes"`
-	TotalBytes     int64  `json:"total_bytes,omitempty"`
-	BytesPerSecond int64  `json:"bytes_per_second"`
-	SecondsLeft    int64  `json:"seconds_left,omitempty"`
 }
 
 // Finish records the outcome and releases the lock. It must be called once.
@@ -80,20 +55,20 @@ func (op *Operation) Cancel(reason error) {
 func (op *Operation) Done() <-chan struct{} { return op.done }
 
 // Row returns the operation's present state.
-func (op *Operation) Row() Row {
+func (op *Operation) Row() wire.Row {
 	op.history.mu.Lock()
 	defer op.history.mu.Unlock()
 	return op.row()
 }
 
-func (op *Operation) row() Row {
-	row := Row{Command: op.Command, Status: op.status, Start: op.Start.Format(TimeLayout), Error: op.error, OperationID: op.ID}
+func (op *Operation) row() wire.Row {
+	row := wire.Row{Command: op.Command, Status: op.status, Start: op.Start.Format(wire.TimeLayout), Error: op.error, OperationID: op.ID}
 	if !op.running() {
-		row.Finish = op.finish.Format(TimeLayout)
+		row.Finish = op.finish.Format(wire.TimeLayout)
 	}
 	if op.task != nil {
 		s := op.task.Snapshot()
-		row.Progress = &Progress{
+		row.Progress = &wire.Progress{
 			Step: s.Name, Bytes: s.Bytes, TotalBytes: s.Total,
 			BytesPerSecond: int64(s.BytesPerSecond), SecondsLeft: int64((s.Left + time.Second - 1) / time.Second),
 		}
@@ -101,7 +76,7 @@ func (op *Operation) row() Row {
 	return row
 }
 
-func (op *Operation) running() bool { return op.status == InProgress }
+func (op *Operation) running() bool { return op.status == wire.InProgress }
 
 func (op *Operation) blocks(next Spec) bool {
 	if !op.running() || op.Kind == Read || next.Kind == Read {

@@ -21,11 +21,15 @@ type Backup struct {
 type place struct {
 	count, broken, partial, expected int
 	// last is the newest complete backup, or the zero value.
-	last Backup
+	last   Backup
+	listed time.Time
 }
 
-func (p *place) set(backups []Backup) {
-	*p = place{count: len(backups), expected: p.expected}
+func (p *place) set(backups []Backup, listed time.Time) {
+	if listed.Before(p.listed) {
+		return // a slow listing was overtaken by a later one
+	}
+	*p = place{count: len(backups), expected: p.expected, listed: listed}
 	for _, b := range backups {
 		switch {
 		case b.Broken:
@@ -46,19 +50,19 @@ func (m *Metrics) SetConfig(general config.General) {
 	m.remoteInUse = general.RemoteStorage != "none"
 }
 
-// SetLocal records a listing of the local backups.
-func (m *Metrics) SetLocal(backups []Backup) {
+// SetLocal records a listing of the local backups that began at the given time.
+func (m *Metrics) SetLocal(backups []Backup, listed time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.local.set(backups)
+	m.local.set(backups, listed)
 	m.recallFinishes()
 }
 
-// SetRemote records a listing of the remote backups.
-func (m *Metrics) SetRemote(backups []Backup) {
+// SetRemote records a listing of the remote backups that began at the given time.
+func (m *Metrics) SetRemote(backups []Backup, listed time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.remote.set(backups)
+	m.remote.set(backups, listed)
 	m.recallFinishes()
 }
 

@@ -33,6 +33,9 @@ var halves = map[string][]string{"create_remote": {"create", "upload"}, "restore
 
 // Metrics is safe for concurrent use.
 type Metrics struct {
+	// Handler serves the series in Prometheus's formats.
+	http.Handler
+
 	registry    *prometheus.Registry
 	commands    map[string]*command
 	inProgress  prometheus.Gauge
@@ -71,12 +74,8 @@ func New() *Metrics {
 	m.dataSize = m.gauge("local_data_size", "Bytes in ClickHouse's MergeTree tables.")
 	m.failedParts = m.counter("failed_parts_count", "Parts that backups left out under max_broken_part_ratio.")
 	m.registerBackups()
+	m.Handler = promhttp.InstrumentMetricHandler(m.registry, promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
 	return m
-}
-
-// Handler serves the series in Prometheus's formats.
-func (m *Metrics) Handler() http.Handler {
-	return promhttp.InstrumentMetricHandler(m.registry, promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
 }
 
 // Start records that a command begins, and returns the function that records its end. Commands without series of
