@@ -1,0 +1,34 @@
+// Package stores opens the remote storage that the configuration selects. Every
+// store that it returns retries failed requests, gives up on stalled ones, and
+// keeps to the rate limits and the buffer budget.
+package stores
+
+import (
+	"context"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/storage"
+	"clickhouse-backup/pkg/storage/file"
+)
+
+// Options say where in the storage a store is rooted.
+type Options struct {
+	// Path is the root, with its macros expanded.
+	Path string
+	// Expand replaces macros in object labels. If nil, labels stay as written.
+	Expand func(string) (string, error)
+}
+
+// Open returns the store for general.remote_storage.
+func Open(ctx context.Context, cfg *config.Config, opts Options) (storage.Store, error) {
+	switch kind := cfg.General.RemoteStorage; kind {
+	case "file":
+		return file.Open(ctx, cfg, opts.Path)
+	case "none":
+		return nil, errors.New("general.remote_storage is none; set it, or REMOTE_STORAGE, to the kind of storage that holds the backups")
+	default:
+		return nil, errors.WithMessagef(storage.ErrUnsupported, "remote_storage %s gives no access to single objects, which this command needs", kind)
+	}
+}

@@ -1,0 +1,102 @@
+package transfer
+
+import (
+	"crypto/tls"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/storage"
+)
+
+type permanentError struct{ error }
+
+func (e permanentError) Unwrap() error { return e.error }
+
+type slowDownError struct{ error }
+
+func (e slowDownError) Unwrap() error { return e.error }
+
+// Permanent marks an error that another try would not mend. The errors that
+// package storage declares need no mark. Any other error is retried.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return permanentError{err}
+}
+
+// SlowDown marks an error with which the store asks for fewer requests.
+func SlowDown(err error) error { return slowDownError{err} }
+
+func isPermanent(err error) bool {
+	return errors.As(err, &permanentError{}) ||
+		errors.Is(err, storage.ErrNotFound) || errors.Is(err, storage.ErrExists) ||
+		errors.Is(err, storage.ErrForbidden) || errors.Is(err, storage.ErrUnsupported)
+}
+
+func isSlowDown(err error) bool { return err != nil && errors.As(err, &slowDownError{}) }
+
+// StatusError turns an HTTP status and the service's explanation into an error
+// of the right kind. What 404 and 412 mean is for the caller to decide first.
+func StatusError(status int, explanation string) error {
+	explanation = strings.TrimSuffix(strings.Join(strings.Fields(explanation), " "), ".")
+	err := errors.Errorf("%s (HTTP %d)", explanation, status)
+	switch {
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return errors.WithMessage(storage.ErrForbidden, err.Error())
+	case status == http.StatusNotImplemented:
+		return errors.WithMessage(storage.ErrUnsupported, err.Error())
+	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable:
+		return SlowDown(err)
+	case status == http.StatusInsufficientStorage:
+		return Permanent(err)
+	case status < 300, status >= 500, status == http.StatusRequestTimeout:
+		return err
+	default:
+		return Permanent(err)
+	}
+}
+
+// NetworkError tidies the error of a request that got no answer. It drops the
+// URL, whose query may hold a token.
+func NetworkError(err error) error {
+	if request, ok := asType[*url.Error](err); ok {
+		err = request.Err
+	}
+	_, untrusted := asType[*tls.CertificateVerificationError](err)
+	if untrusted || errors.Is(err, http.ErrSchemeMismatch) {
+		return Permanent(errors.WithStack(err))
+	}
+	return errors.WithStack(err)
+}
+
+func asType[T error](err error) (T, bool) {
+	var target T
+	ok := errors.As(err, &target)
+	return target, ok
+}
+
+// CheckKey refuses a key that could reach outside a store's root. A final "/"
+// names a folder.
+func CheckKey(key string) error {
+	for segment := range strings.SplitSeq(strings.TrimSuffix(key, "/"), "/") {
+		if segment == "" || segment == "." || segment == ".." || strings.ContainsRune(segment, 0) {
+			return Permanent(errors.Errorf("%q is not a valid key: it has an empty, \".\" or \"..\" segment", key))
+		}
+	}
+	return nil
+}
+
+// CheckPrefix is CheckKey for the prefix of a listing.
+func CheckPrefix(prefix string) error {
+	if prefix == "" {
+		return nil
+	}
+	if !strings.HasSuffix(prefix, "/") {
+		return Permanent(errors.Errorf("prefix %q does not end in /", prefix))
+	}
+	return CheckKey(prefix)
+}

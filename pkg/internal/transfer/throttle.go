@@ -1,0 +1,124 @@
+package transfer
+
+import (
+	"context"
+	"io"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// maxPiece bounds one read or write, so that progress shows on a slow link.
+const maxPiece = 256 << 10
+
+// throttle holds the sum of all streams of one direction to a rate. A nil
+// throttle holds nothing back.
+type throttle struct {
+	limiter *rate.Limiter
+	// piece is a hundredth of a second's worth, so that each of many streams
+	// moves often enough for the store to keep its connection.
+	piece int
+}
+
+// throttles lets all stores and operations of the process share a rate.
+type throttles struct {
+	mu     sync.Mutex
+	byRate map[int64]*throttle
+}
+
+var uploadThrottles, downloadThrottles throttles
+
+func (t *throttles) at(bytesPerSecond int64) *throttle {
+	if bytesPerSecond <= 0 {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byRate == nil {
+		t.byRate = map[int64]*throttle{}
+	}
+	if t.byRate[bytesPerSecond] == nil {
+		piece := int(min(max(bytesPerSecond/100, 1), maxPiece))
+		burst := max(int(bytesPerSecond/20), piece) // makes up for late timers
+		t.byRate[bytesPerSecond] = &throttle{rate.NewLimiter(rate.Limit(bytesPerSecond), burst), piece}
+	}
+	return t.byRate[bytesPerSecond]
+}
+
+// cut shortens p to what may move in one step.
+func (t *throttle) cut(p []byte) []byte {
+	if t == nil {
+		return p[:min(len(p), maxPiece)]
+	}
+	return p[:min(len(p), t.piece)]
+}
+
+// pay reports progress and waits until n bytes fit the rate.
+func (t *throttle) pay(ctx context.Context, watch *Watch, n int) error {
+	if t == nil {
+		watch.Moved()
+		return nil
+	}
+	watch.Pause()
+	defer watch.Resume()
+	if delay := t.limiter.ReserveN(time.Now(), n).Delay(); delay > 0 {
+		return sleep(ctx, delay)
+	}
+	return nil
+}
+
+// Body returns content as the body of the request that ctx belongs to. The rate
+// limit applies as the transport reads it, so it holds on the wire and covers
+// repeated requests.
+func (p *Policy) Body(ctx context.Context, content io.ReadSeeker) io.ReadSeeker {
+	return &body{ReadSeeker: content, ctx: ctx, watch: WatchOf(ctx), throttle: p.upload}
+}
+
+type body struct {
+	io.ReadSeeker
+	ctx      context.Context
+	watch    *Watch
+	throttle *throttle
+}
+
+func (b *body) Read(p []byte) (int, error) {
+	n, err := b.ReadSeeker.Read(b.throttle.cut(p))
+	if err := b.throttle.pay(b.ctx, b.watch, n); err != nil {
+		return 0, err
+	}
+	return n, err
+}
+
+// Writer is Body for a request whose content is written to w. The caller keeps
+// the watch paused; it runs only while w is being written.
+func (p *Policy) Writer(ctx context.Context, w io.Writer) io.Writer {
+	return &writer{to: w, ctx: ctx, watch: WatchOf(ctx), throttle: p.upload}
+}
+
+type writer struct {
+	to       io.Writer
+	ctx      context.Context
+	watch    *Watch
+	throttle *throttle
+}
+
+func (w *writer) Write(p []byte) (int, error) {
+	w.watch.Resume()
+	defer w.watch.Pause()
+	written := 0
+	for written < len(p) {
+		piece := w.throttle.cut(p[written:])
+		if err := w.throttle.pay(w.ctx, w.watch, len(piece)); err != nil {
+			return written, err
+		}
+		if err := w.ctx.Err(); err != nil {
+			return written, err
+		}
+		n, err := w.to.Write(piece)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}

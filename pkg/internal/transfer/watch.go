@@ -1,0 +1,115 @@
+package transfer
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pkg/errors"
+)
+
+// watchTicks is how many times a watch looks at its request during one timeout.
+const watchTicks = 4
+
+var errStalled = errors.New("the request stalled")
+
+type watchKey struct{}
+
+// Watch cancels a request that shows no progress for general.stall_timeout.
+// All methods accept a nil Watch.
+type Watch struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	limit  time.Duration
+
+	quiet  atomic.Int32 // ticks since the last progress
+	paused atomic.Int32
+
+	mu    sync.Mutex
+	timer *time.Timer
+	grace time.Time
+}
+
+func startWatch(ctx context.Context, limit time.Duration) *Watch {
+	w := &Watch{limit: limit}
+	w.ctx, w.cancel = context.WithCancelCause(context.WithValue(ctx, watchKey{}, w))
+	if limit > 0 {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.timer = time.AfterFunc(limit/watchTicks, w.tick)
+	}
+	return w
+}
+
+// WatchOf returns the watch over the request that ctx belongs to, or nil.
+func WatchOf(ctx context.Context) *Watch {
+	w, _ := ctx.Value(watchKey{}).(*Watch)
+	return w
+}
+
+func (w *Watch) tick() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case w.ctx.Err() != nil:
+	case w.paused.Load() == 0 && time.Now().After(w.grace) && w.quiet.Add(1) > watchTicks:
+		w.cancel(errStalled)
+	default:
+		w.timer.Reset(w.limit / watchTicks)
+	}
+}
+
+// Moved reports progress.
+func (w *Watch) Moved() {
+	if w != nil {
+		w.quiet.Store(0)
+	}
+}
+
+// Pause stops the clock until Resume, while the request waits for this process
+// and not for the store.
+func (w *Watch) Pause() {
+	if w != nil {
+		w.paused.Add(1)
+	}
+}
+
+// Resume ends a Pause.
+func (w *Watch) Resume() {
+	if w != nil {
+		w.Moved()
+		w.paused.Add(-1)
+	}
+}
+
+// AllowFor gives the store time to copy, join or sync size bytes in silence, at
+// a rate that even a busy one reaches.
+func (w *Watch) AllowFor(size int64) {
+	const slowestRate = 10 << 20
+	if w != nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.grace = time.Now().Add(time.Duration(size/slowestRate) * time.Second)
+	}
+}
+
+// explain replaces the error of a request that the watch has cancelled.
+func (w *Watch) explain(err error) error {
+	if err != nil && errors.Is(context.Cause(w.ctx), errStalled) {
+		return errors.WithMessagef(errStalled, "no progress for %s (general.stall_timeout)", w.limit)
+	}
+	return err
+}
+
+func (w *Watch) stop() {
+	if w == nil {
+		return
+	}
+	w.cancel(nil)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+}

@@ -1,0 +1,184 @@
+// Package file keeps backups in a directory, such as a second disk or an NFS
+// mount. An object is synced to disk, with its name, before Put returns.
+package file
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/folderstore"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/storage"
+)
+
+// Open returns the store at the directory root, which is created with the first
+// object. The general settings of cfg govern retries and rates.
+func Open(_ context.Context, cfg *config.Config, root string) (storage.Store, error) {
+	if root == "" {
+		return nil, errors.New("file.path is empty; set it, or FILE_PATH, to the folder that is to hold the backups")
+	}
+	if info, err := os.Stat(root); err == nil && !info.IsDir() {
+		return nil, errors.Errorf("%s is not a folder; check file.path", root)
+	}
+	policy, err := transfer.NewPolicy(&cfg.General)
+	if err != nil {
+		return nil, err
+	}
+	return folderstore.New(disk{}, root, 0, policy), nil
+}
+
+// disk is the local file system.
+type disk struct{}
+
+func (disk) Write(_ context.Context, name string, fill func(io.Writer) error) error {
+	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fsutil.FileMode)
+	if err != nil {
+		return translate(err)
+	}
+	if err := fill(writer{f}); err != nil {
+		return fsutil.First(err, f.Close())
+	}
+	return translate(fsutil.First(f.Sync(), f.Close()))
+}
+
+type writer struct{ file *os.File }
+
+func (w writer) Write(p []byte) (int, error) {
+	n, err := w.file.Write(p)
+	return n, translate(err)
+}
+
+func (disk) Rename(_ context.Context, from, to string, replace bool) error {
+	move := os.Rename
+	if !replace {
+		move = renameIfAbsent
+	}
+	if err := move(from, to); err != nil {
+		return translate(err)
+	}
+	return syncDir(filepath.Dir(to))
+}
+
+// renameIfAbsent links, which is atomic on NFS too. Where there are no hard
+// links, as on some network mounts, it checks and then renames.
+func renameIfAbsent(from, to string) error {
+	err := os.Link(from, to)
+	if err == nil {
+		return os.Remove(from)
+	}
+	if _, statErr := os.Lstat(to); statErr == nil || errors.Is(err, fs.ErrExist) {
+		return storage.ErrExists
+	}
+	return os.Rename(from, to)
+}
+
+// syncDir bears with the mounts that cannot sync a folder.
+func syncDir(dir string) error {
+	err := fsutil.SyncDir(dir)
+	if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.ENOTSUP) {
+		return nil
+	}
+	return translate(err)
+}
+
+func (disk) Open(_ context.Context, name string, offset int64) (transfer.Stream, error) {
+	f, err := os.Open(name)
+	if err != nil {
+		return transfer.Stream{}, translate(err)
+	}
+	info, err := f.Stat()
+	if err == nil && info.IsDir() {
+		err = storage.ErrNotFound
+	}
+	if err == nil && offset > 0 {
+		_, err = f.Seek(min(offset, info.Size()), io.SeekStart)
+	}
+	if err != nil {
+		return transfer.Stream{}, translate(fsutil.First(err, f.Close()))
+	}
+	return transfer.Stream{Body: f, Size: info.Size(), Version: fmt.Sprint(info.Size(), info.ModTime().UnixNano())}, nil
+}
+
+func (disk) Stat(_ context.Context, name string) (folderstore.Entry, error) {
+	info, err := os.Stat(name)
+	if err != nil {
+		return folderstore.Entry{}, translate(err)
+	}
+	return folderstore.Entry{Name: info.Name(), Size: info.Size(), Modified: info.ModTime(), IsDir: info.IsDir()}, nil
+}
+
+// ReadDir passes over links to folders, so that deleting a backup never reaches
+// outside it.
+func (d disk) ReadDir(ctx context.Context, dir string) ([]folderstore.Entry, error) {
+	found, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, translate(err)
+	}
+	watch := transfer.WatchOf(ctx)
+	entries := make([]folderstore.Entry, 0, len(found))
+	for _, f := range found {
+		watch.Moved()
+		entry, err := d.Stat(ctx, filepath.Join(dir, f.Name()))
+		switch {
+		case errors.Is(err, storage.ErrNotFound): // removed meanwhile
+		case err != nil:
+			return nil, err
+		case entry.IsDir == f.IsDir() && f.Name() != "lost+found":
+			entries = append(entries, entry)
+		}
+	}
+	return entries, nil
+}
+
+func (d disk) MkdirAll(ctx context.Context, dir string) error {
+	parent := filepath.Dir(dir)
+	err := os.Mkdir(dir, fsutil.DirMode)
+	if errors.Is(err, fs.ErrNotExist) && parent != dir {
+		if err := d.MkdirAll(ctx, parent); err != nil {
+			return err
+		}
+		err = os.Mkdir(dir, fsutil.DirMode)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return translate(err)
+	}
+	return syncDir(parent)
+}
+
+func (disk) Remove(_ context.Context, name string) error {
+	if err := syscall.Unlink(name); !errors.Is(err, syscall.EISDIR) {
+		return translate(err)
+	}
+	return storage.ErrNotFound
+}
+
+func (disk) RemoveDir(_ context.Context, dir string) error { return translate(syscall.Rmdir(dir)) }
+
+func (disk) Close() error { return nil }
+
+// translate leaves only the errors of a flaky mount to be retried.
+func translate(err error) error {
+	var errno syscall.Errno
+	if !errors.As(err, &errno) {
+		return errors.WithStack(err)
+	}
+	switch errno {
+	case syscall.ENOENT, syscall.ENOTDIR:
+		return storage.ErrNotFound
+	case syscall.EACCES, syscall.EPERM, syscall.EROFS:
+		return errors.WithMessage(storage.ErrForbidden, err.Error())
+	case syscall.EIO, syscall.ESTALE, syscall.ETIMEDOUT, syscall.EAGAIN, syscall.EINTR, syscall.ENOTCONN, syscall.EMFILE:
+		return errors.WithStack(err)
+	default:
+		return transfer.Permanent(errors.WithStack(err))
+	}
+}
