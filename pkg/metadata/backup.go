@@ -53,6 +53,8 @@ type Backup struct {
 
 	// UploadID ties a remote backup to its manifest.
 	UploadID string `json:"upload_id,omitempty"`
+	// UploadedAt is when a remote backup was published.
+	UploadedAt time.Time `json:"uploaded_at,omitzero"`
 	// ContentID identifies what was uploaded: the local backup and the selection.
 	ContentID string `json:"content_id,omitempty"`
 	// Encryption is set on a remote backup that was encrypted before upload.

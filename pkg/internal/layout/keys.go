@@ -83,6 +83,13 @@ func CutArchive(disk string, n int, extension string) string {
 	return disk + "_" + strconv.Itoa(n) + "." + extension
 }
 
+// IsCutArchive reports whether file is a name that CutArchive gives.
+func IsCutArchive(disk, file string) bool {
+	number, _, _ := strings.Cut(strings.TrimPrefix(file, disk+"_"), ".")
+	_, err := strconv.ParseUint(number, 10, 32)
+	return err == nil
+}
+
 // BundleArchive is the key of a bundle's archive.
 func BundleArchive(bundle, extension string) string { return bundle + "." + extension }
 
@@ -117,7 +124,16 @@ func IsContent(key string) bool {
 	if key == Definitions || strings.HasPrefix(key, dataDir) || strings.HasPrefix(key, tablesDir) {
 		return true
 	}
-	return slices.ContainsFunc(Bundles, func(bundle string) bool {
-		return strings.HasPrefix(key, BundleFolder(bundle)) || strings.HasPrefix(key, BundleArchive(bundle, "tar"))
-	})
+	_, inBundle := BundleOf(key)
+	return inBundle
+}
+
+// BundleOf returns the bundle that key is the archive of, or a file of.
+func BundleOf(key string) (string, bool) {
+	for _, bundle := range Bundles {
+		if strings.HasPrefix(key, BundleFolder(bundle)) || strings.HasPrefix(key, BundleArchive(bundle, "tar")) {
+			return bundle, true
+		}
+	}
+	return "", false
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/pkg/errors"
+	"golang.org/x/sys/unix"
 
 	"clickhouse-backup/pkg/internal/fsutil"
 )
@@ -22,6 +23,26 @@ func (b *Backup) JournalPath() string { return b.Path(journalFile) }
 // UploadUnfinished reports whether an upload of this backup was begun and has
 // not completed.
 func (b *Backup) UploadUnfinished() (bool, error) { return fsutil.Exists(b.JournalPath()) }
+
+// UploadRunning reports whether a process has the journal open.
+func (b *Backup) UploadRunning() (bool, error) {
+	f, err := os.Open(b.JournalPath())
+	if errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, errors.WithStack(err)
+	}
+	defer f.Close()
+	if err = unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		return true, nil
+	}
+	return false, errors.Wrapf(err, "lock %s", f.Name())
+}
+
+// FinishUpload removes the records of an upload that needs no further attempt.
+func (b *Backup) FinishUpload() error {
+	return fsutil.First(b.ClearPending("upload"), removeIfPresent(b.Path(peerUploadState)), removeIfPresent(b.JournalPath()))
+}
 
 // PeerUploadBegun reports whether Altinity's clickhouse-backup has begun an
 // upload of this backup. Its state file does not say whether it finished.

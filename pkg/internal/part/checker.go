@@ -83,30 +83,38 @@ type scratch struct {
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-// Copy copies the size bytes of the file called name from r to w, and notes their
-// hash. A file that is copied again replaces its earlier note.
+// Copy copies the file called name from r to w, and notes its hash. It copies
+// exactly size bytes, or all of r if size is negative. A file that is copied
+// again replaces its earlier note.
 func (c *Checker) Copy(w io.Writer, name string, size int64, r io.Reader) error {
 	folder, base := path.Split(name)
 	isChecksums := base == checksumsFile && !c.spec.Opaque
-	if isChecksums && size > maxChecksumsSize {
-		return damaged("%s is larger than the limit of %d MiB", name, maxChecksumsSize>>20)
-	}
 	s := scratches.Get().(*scratch)
 	defer scratches.Put(s)
 	s.hash.reset()
 	var content []byte
-	for s.hash.size < size {
-		chunk := s.buffer[:min(size-s.hash.size, int64(len(s.buffer)))]
-		if _, err := io.ReadFull(r, chunk); errors.Is(err, io.EOF) {
-			return errors.Wrapf(io.ErrUnexpectedEOF, "read %s", name)
-		} else if err != nil {
+	for atEnd := false; s.hash.size != size; {
+		if atEnd {
+			if size >= 0 {
+				return errors.Wrapf(io.ErrUnexpectedEOF, "read %s", name)
+			}
+			break
+		}
+		chunk := s.buffer[:]
+		if size >= 0 {
+			chunk = chunk[:min(size-s.hash.size, int64(len(chunk)))]
+		}
+		n, err := r.Read(chunk)
+		if atEnd = errors.Is(err, io.EOF); err != nil && !atEnd {
 			return errors.Wrapf(err, "read %s", name)
 		}
-		s.hash.write(chunk)
+		s.hash.write(chunk[:n])
 		if isChecksums {
-			content = append(content, chunk...)
+			if content = append(content, chunk[:n]...); len(content) > maxChecksumsSize {
+				return damaged("%s is larger than the limit of %d MiB", name, maxChecksumsSize>>20)
+			}
 		}
-		if _, err := w.Write(chunk); err != nil {
+		if _, err := w.Write(chunk[:n]); err != nil {
 			return errors.WithStack(err)
 		}
 	}
@@ -115,7 +123,7 @@ func (c *Checker) Copy(w io.Writer, name string, size int64, r io.Reader) error 
 	if len(c.seen) >= maxEntries {
 		return damaged("it has more than the limit of %d files", maxEntries)
 	}
-	c.seen = append(c.seen, entry{name: name, size: size, hash: s.hash.sum()})
+	c.seen = append(c.seen, entry{name: name, size: s.hash.size, hash: s.hash.sum()})
 	if isChecksums {
 		c.checksums[folder] = content
 	}

@@ -1,0 +1,94 @@
+package remote
+
+import (
+	"context"
+	"encoding/json"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/crypt"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/manifest"
+	"clickhouse-backup/pkg/metadata"
+	"clickhouse-backup/pkg/storage"
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Put stores one object of a backup, encrypted by sealer, and returns its entry.
+func (r *Repo) Put(ctx context.Context, name, key string, sealer crypt.Sealer, src storage.Source) (manifest.Entry, error) {
+	write := src.Write
+	src.Write = func(w io.Writer) error { return sealer.Seal(w, write) }
+	src.SizeHint = sealer.Size(src.SizeHint)
+	object, err := r.Store.Put(ctx, layout.Prefix(name)+key, src)
+	return manifest.Entry{Key: key, Size: object.Size, CRC32C: object.CRC32C, HasCRC32C: true}, err
+}
+
+// Document is the Source of a JSON document, which stays readable in any storage class.
+func Document(data []byte) storage.Source {
+	source := storage.Bytes(data)
+	source.Hot = true
+	return source
+}
+
+// EntryOf is the entry that data gets if it is stored as it is.
+func EntryOf(key string, data []byte) manifest.Entry {
+	return manifest.Entry{Key: key, Size: int64(len(data)), CRC32C: crc32.Checksum(data, castagnoli), HasCRC32C: true}
+}
+
+// Definitions is what an encrypted backup keeps out of its metadata.json.
+type Definitions struct {
+	Databases []metadata.Database `json:"databases"`
+	Functions []metadata.Function `json:"functions"`
+}
+
+// Index returns the manifest's index of tables: their documents without any SQL.
+func Index(tables []*metadata.Table) (map[string][]byte, error) {
+	index := make(map[string][]byte, len(tables))
+	for _, table := range tables {
+		outline := *table
+		outline.Query, outline.Mutations = "", nil
+		data, err := json.Marshal(outline)
+		if err != nil {
+			return nil, errors.WithStack(err)
+		}
+		index[layout.ForTable(table.TableName).Document()] = data
+	}
+	return index, nil
+}
+
+// UploadManifest exports the journal through a file in scratch and stores it.
+func (r *Repo) UploadManifest(ctx context.Context, journal *manifest.Writer, header manifest.Header, scratch string) (err error) {
+	defer func() { err = errors.WithMessagef(err, "upload %s", layout.Manifest) }()
+	file, err := os.Create(filepath.Join(scratch, "."+layout.Manifest))
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	defer file.Close()
+	if err := fsutil.First(os.Remove(file.Name()), journal.Export(ctx, file, header)); err != nil {
+		return errors.WithStack(err)
+	}
+	size, err := file.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	_, err = r.Put(ctx, header.Backup, layout.Manifest, nil, storage.Source{SizeHint: size, Hot: true, Write: func(w io.Writer) error {
+		_, err := io.Copy(w, io.NewSectionReader(file, 0, size))
+		return err
+	}})
+	return err
+}
+
+// Publish stores metadata.json, which commits the backup, if lock is still held.
+func (l *Lock) Publish(ctx context.Context, document []byte) error {
+	err := l.Confirm(ctx)
+	if err == nil {
+		_, err = l.repo.Put(ctx, l.name, layout.Metadata, nil, Document(document))
+	}
+	return errors.WithMessagef(err, "upload %s", layout.Metadata)
+}

@@ -1,0 +1,225 @@
+package manifest
+
+import (
+	"encoding/binary"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pkg/errors"
+	bolt "go.etcd.io/bbolt"
+
+	"clickhouse-backup/pkg/internal/fsutil"
+)
+
+const (
+	journalVersion = 1
+	// blobUnit starts the keys of object-disk objects, which no key of a backup does.
+	blobUnit = "\x00"
+)
+
+// The journal's own buckets, which are not exported.
+var (
+	unitsBucket = []byte("units")
+	foundBucket = []byte("found")
+	notesBucket = []byte("notes")
+)
+
+// Writer records the objects of one upload, across all its attempts. It is safe
+// for concurrent use.
+//
+// A unit is a key, or a prefix that ends in "/". The manifest holds only the
+// units that this attempt has recorded or resumed, and the objects it has found.
+type Writer struct {
+	path string
+	db   *database
+	log  *commitLog
+
+	mu    sync.Mutex
+	units map[string]unit
+}
+
+// OpenWriter opens the journal at path, or creates it. A unit whose record does
+// not add up is dropped; a file that cannot be read at all gives ErrDamaged.
+func OpenWriter(path string) (*Writer, error) {
+	w := &Writer{path: path, units: map[string]unit{}}
+	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
+		if err := w.load(); err != nil {
+			return nil, err
+		}
+	}
+	var err error
+	if w.db, err = openDatabase(path, bolt.Options{}); err != nil {
+		return nil, err
+	}
+	w.log = startCommitLog(w.db)
+	err = w.log.add(1, func(tx *bolt.Tx) error {
+		return fsutil.First(dropBucket(tx, foundBucket), put{metaBucket, versionKey, binary.AppendVarint(nil, journalVersion)}.apply(tx))
+	})
+	if err = fsutil.First(err, w.Sync()); err != nil {
+		return nil, fsutil.First(err, w.Close())
+	}
+	return w, nil
+}
+
+func (w *Writer) load() (err error) {
+	db, err := openChecked(w.path)
+	if err != nil {
+		return err
+	}
+	defer func() { err = fsutil.First(err, db.Close()) }()
+	version, found, err := db.get(metaBucket, versionKey)
+	if number, _ := binary.Varint(version); err != nil || found && number != journalVersion {
+		return fsutil.First(err, damaged("its format version is %d, and this program reads %d", number, journalVersion))
+	}
+	err = db.eachRaw(unitsBucket, func(name string, value []byte) {
+		if u, ok := decodeUnit(value); ok {
+			w.units[name] = u
+		}
+	})
+	if err != nil {
+		return err
+	}
+	for name, u := range w.units {
+		var actual tally
+		if err := db.each(filesBucket, name, func(e Entry) error { actual.add(e); return nil }); err != nil {
+			return err
+		}
+		if actual != u.tally {
+			delete(w.units, name)
+		}
+	}
+	return nil
+}
+
+// Resume takes a unit that an earlier attempt stored into this attempt's manifest,
+// and reports whether there was one. stamp stands for the unit's input. A record
+// under another stamp is forgotten, since its objects are about to be replaced.
+func (w *Writer) Resume(name string, stamp uint64) (bool, error) {
+	w.mu.Lock()
+	u, found := w.units[name]
+	if found && u.stamp == stamp {
+		u.claimed = true
+		w.units[name] = u
+	}
+	w.mu.Unlock()
+	if found && u.stamp != stamp {
+		return false, w.Forget(name)
+	}
+	return found, nil
+}
+
+// Record notes that all objects of a unit are stored. It is durable after Sync.
+func (w *Writer) Record(name string, stamp uint64, entries []Entry) error {
+	u := unit{stamp: stamp, claimed: true}
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Key, b.Key) })
+	for _, e := range entries {
+		u.add(e)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.units[name] = u
+	return w.log.add(len(entries)+1, func(tx *bolt.Tx) error {
+		files, err := clearUnit(tx, name)
+		for i := 0; i < len(entries) && err == nil; i++ {
+			err = files.Put([]byte(entries[i].Key), entries[i].value())
+		}
+		return fsutil.First(err, put{unitsBucket, []byte(name), u.value()}.apply(tx))
+	})
+}
+
+// BlobUnit is the unit that holds the object-disk objects of the part with the
+// given prefix. The keys of its entries are the unit followed by the object's key.
+func BlobUnit(part string) string { return blobUnit + part }
+
+// Forget durably drops a unit, so that its objects can be overwritten.
+func (w *Writer) Forget(name string) error {
+	w.mu.Lock()
+	delete(w.units, name)
+	err := w.log.add(1, func(tx *bolt.Tx) error {
+		_, err := clearUnit(tx, name)
+		return fsutil.First(err, deleteKey(tx, unitsBucket, name))
+	})
+	w.mu.Unlock()
+	return fsutil.First(err, w.Sync())
+}
+
+// Found lists an object that is in the store but in no whole unit. It holds for
+// this attempt only.
+func (w *Writer) Found(e Entry) error {
+	return w.log.add(1, put{foundBucket, []byte(e.Key), e.value()}.apply)
+}
+
+// Stored reports whether a unit is in this attempt's manifest, and its size.
+func (w *Writer) Stored(name string) (bytes int64, ok bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	u := w.units[name]
+	return u.bytes, u.claimed
+}
+
+// Entries returns the objects of one unit.
+func (w *Writer) Entries(name string) ([]Entry, error) {
+	if err := w.Sync(); err != nil {
+		return nil, err
+	}
+	var entries []Entry
+	err := w.db.each(filesBucket, name, func(e Entry) error { entries = append(entries, e); return nil })
+	return entries, err
+}
+
+// SetNote keeps a private value in the journal. An empty value removes it.
+func (w *Writer) SetNote(name, value string) error {
+	if value == "" {
+		return w.log.add(1, func(tx *bolt.Tx) error { return deleteKey(tx, notesBucket, name) })
+	}
+	return w.log.add(1, put{notesBucket, []byte(name), []byte(value)}.apply)
+}
+
+// Notes returns the private values.
+func (w *Writer) Notes() (map[string]string, error) {
+	if err := w.Sync(); err != nil {
+		return nil, err
+	}
+	notes := map[string]string{}
+	return notes, w.db.eachRaw(notesBucket, func(name string, value []byte) { notes[name] = string(value) })
+}
+
+// Reset durably drops every unit. Notes stay.
+func (w *Writer) Reset() error {
+	w.mu.Lock()
+	clear(w.units)
+	err := w.log.add(1, func(tx *bolt.Tx) error {
+		return fsutil.First(dropBucket(tx, unitsBucket), dropBucket(tx, filesBucket))
+	})
+	w.mu.Unlock()
+	return fsutil.First(err, w.Sync())
+}
+
+// Sync returns once everything recorded so far is on disk.
+func (w *Writer) Sync() error { return w.log.sync() }
+
+// Close syncs and closes the journal. It may be called more than once.
+func (w *Writer) Close() error {
+	return fsutil.First(w.log.stop(), errors.WithStack(w.db.Close()))
+}
+
+// clearUnit removes a unit's entries and returns their bucket.
+func clearUnit(tx *bolt.Tx, name string) (*bolt.Bucket, error) {
+	files, err := packed(tx, filesBucket)
+	if err != nil || !strings.HasSuffix(name, "/") {
+		return files, fsutil.First(err, deleteKey(tx, filesBucket, name))
+	}
+	var stale []string
+	cursor := files.Cursor()
+	for k, _ := cursor.Seek([]byte(name)); len(k) >= len(name) && string(k[:len(name)]) == name; k, _ = cursor.Next() {
+		stale = append(stale, string(k))
+	}
+	for _, key := range stale {
+		if err := files.Delete([]byte(key)); err != nil {
+			return nil, errors.WithStack(err)
+		}
+	}
+	return files, nil
+}
