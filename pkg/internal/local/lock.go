@@ -70,8 +70,8 @@ func (r *Repo) HostID() (string, error) {
 		return "", errors.WithStack(err)
 	}
 	var st unix.Stat_t
-	if err := unix.Stat(r.root, &st); err != nil {
-		return "", errors.Wrapf(err, "stat %s", r.root)
+	if err := unix.Stat(filepath.Dir(r.root), &st); err != nil {
+		return "", errors.Wrapf(err, "stat %s", filepath.Dir(r.root))
 	}
 	machine, _ := os.ReadFile("/etc/machine-id") // absent on macOS and in most containers
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %s %d", host, machine, r.root, st.Ino))
