@@ -11,11 +11,16 @@ func commands() []*command {
 
 		// restore
 
-		// list
+		listCommand(),
+		tablesCommand(),
 
 		// verify
 
-		// upkeep
+		deleteCommand(),
+		pruneCommand(),
+		cleanLocalBrokenCommand(),
+		cleanRemoteBrokenCommand(),
+		cleanBrokenRetentionCommand(),
 
 		// server
 

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/places"
 )
 
 const program = "clickhouse-backup"
@@ -81,6 +82,15 @@ func (c *call) planOutput() io.Writer {
 		return c.stdout
 	}
 	return nil
+}
+
+// withPlaces gives a command the server and the stores, each opened on first use.
+func withPlaces(run func(context.Context, *call, *places.Places) error) func(context.Context, *call) error {
+	return func(ctx context.Context, c *call) error {
+		p := places.New(c.config)
+		defer p.Close()
+		return run(ctx, c, p)
+	}
 }
 
 // run runs one command line, given without the program's name.
