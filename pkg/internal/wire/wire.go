@@ -2,14 +2,17 @@
 // names and order are a contract with existing clients.
 package wire
 
-import "time"
+import (
+	"regexp"
+	"time"
+)
 
 // The statuses of an operation.
 const (
 	InProgress = "in progress"
-	Success = "success"
-	Error = "error"
-	Cancel = "cancel"
+	Success    = "success"
+	Error      = "error"
+	Cancel     = "cancel"
 )
 
 // TimeLayout is how the API prints times, in the process's zone. ClickHouse reads it as a DateTime.
@@ -34,7 +37,6 @@ type Progress struct {
 	BytesPerSecond int64  `json:"bytes_per_second"`
 	SecondsLeft    int64  `json:"seconds_left,omitempty"`
 }
-
 
 // Answer reports that a request was accepted, has succeeded or has failed.
 type Answer struct {
@@ -73,6 +75,12 @@ type Backup struct {
 	Required            string `json:"required"`
 	Desc                string `json:"desc"`
 }
+
+// unusable matches the description of a broken or a partial backup.
+var unusable = regexp.MustCompile(`^broken|^parse |\bpartial\b`)
+
+// Complete reports whether the backup is neither broken nor partial.
+func (b Backup) Complete() bool { return !unusable.MatchString(b.Desc) }
 
 // Replica is the row of /backup/replica: what a coordinator must know before it gives this server work.
 type Replica struct {
