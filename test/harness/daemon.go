@@ -79,7 +79,7 @@ func startDaemon(cmd *exec.Cmd, dir string, ports ...int) (*child, error) {
 		if err := daemon.await(func() error { return dial(port) }); err != nil {
 			daemon.kill()
 			text, _ := os.ReadFile(logPath)
-			return nil, errors.WithMessagef(err, "%s printed:\n%s\n", cmd.Path, tail(string(text)))
+			return nil, errors.WithMessagef(err, "%s printed %q", cmd.Path, tail(string(text)))
 		}
 	}
 	return daemon, nil

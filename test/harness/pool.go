@@ -127,7 +127,7 @@ func (c *ClickHouse) wipe() error {
 			return err
 		}
 	}
-	return c.removeBackups()
+	return c.RemoveBackups()
 }
 
 // resetFiles undoes what a restore of access files or configs, or an embedded backup, left in the server's folders.
@@ -143,7 +143,8 @@ func (c *ClickHouse) resetFiles() error {
 	return c.writeConfig()
 }
 
-func (c *ClickHouse) removeBackups() error {
+// RemoveBackups deletes the local backups and frozen parts on every disk.
+func (c *ClickHouse) RemoveBackups() error {
 	disks, err := c.diskPaths()
 	if err != nil {
 		return err

@@ -1,0 +1,58 @@
+package e2e
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"clickhouse-backup/test/harness"
+)
+
+func TestDeleteSourceSurvivesKill(t *testing.T) {
+	inFormats(t, []string{"tar", "none", "by-size"}, func(t *testing.T, e *harness.Env) {
+		want := e.LoadShop(0)
+		e.KillAt(holdOrders, "create_remote", "--delete-source", "b1")
+		e.RequireRows(want)
+		e.SQL("DROP DATABASE shop SYNC")
+		e.Must("create_remote", "--delete-source", "b1")
+		require.NoDirExists(t, e.Local("b1"))
+		e.RequireTruth("b1")
+		requireRestores(e, "b1", want)
+	})
+}
+
+// uploadOnlyCopy leaves an unfinished upload whose parts exist in the bucket alone.
+func uploadOnlyCopy(t *testing.T, e *harness.Env) {
+	t.Helper()
+	e.Must("create", "b1")
+	uploadAllButManifest(e, "b1", "--delete-source")
+	left, err := filepath.Glob(e.Local("b1", "shadow/shop/*/default/*/checksums.txt"))
+	require.NoError(t, err)
+	require.Empty(t, left)
+}
+
+func TestDeleteSourceRefusesToStartAgain(t *testing.T) {
+	e := harness.New(t)
+	want := e.LoadShop(0)
+	uploadOnlyCopy(t, e)
+	stored := e.Remote.Sizes("b1/shadow/")
+
+	withFormat(e, "zstd").Exit(1, "upload", "--delete-source", "b1")
+	e.Exit(1, "upload", "--delete-source", "--tables=shop.orders", "b1")
+	requireHarmlessFailure(e, "restore", "--rm", "b1")
+	require.Equal(t, stored, e.Remote.Sizes("b1/shadow/"))
+
+	e.Must("upload", "--delete-source", "b1")
+	requireRestores(e, "b1", want)
+}
+
+func TestDeleteSourceWithDamagedJournalKeepsTheOnlyCopy(t *testing.T) {
+	e := harness.New(t)
+	e.LoadShop(0)
+	uploadOnlyCopy(t, e)
+	stored := e.Remote.Sizes("b1/shadow/")
+	replaceLocalFile(t, e.Local("b1", "upload.journal"), func([]byte) []byte { return []byte("damaged") })
+	e.Exit(1, "upload", "--delete-source", "b1")
+	require.Equal(t, stored, e.Remote.Sizes("b1/shadow/"))
+}

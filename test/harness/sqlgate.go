@@ -1,0 +1,97 @@
+package harness
+
+import (
+	"context"
+	"io"
+	"net"
+	"regexp"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Moment is a point in the binary's talk with ClickHouse.
+type Moment struct {
+	Statement string // a regular expression, found anywhere in a statement
+	Nth       int    // which match, counting from 1
+	After     bool   // the server has run the statement, and the binary has not heard so
+}
+
+// KillAtSQL runs the binary and sends kill -9 at the given moment. If the moment never comes, the result is that
+// of the finished run.
+func (e *Env) KillAtSQL(moment Moment, args ...string) Result {
+	e.T.Helper()
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", loopback(0))
+	require.NoError(e.T, err)
+	defer listener.Close()
+	gate := &sqlGate{moment: moment, pattern: regexp.MustCompile(moment.Statement), reached: make(chan struct{}),
+		server: net.JoinHostPort(e.Server.Host, strconv.Itoa(e.Server.TCPPort))}
+	go gate.serve(listener)
+
+	process := e.With("CLICKHOUSE_HOST=127.0.0.1", "CLICKHOUSE_PORT="+strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)).Start(args...)
+	select {
+	case <-gate.reached:
+	case <-process.Done():
+	case <-time.After(Patience):
+		require.FailNow(e.T, "still running after "+Patience.String(), "%s", process.Kill())
+	}
+	return process.Kill()
+}
+
+// sqlGate relays the native protocol, in which the text of a statement travels uncompressed.
+type sqlGate struct {
+	moment  Moment
+	pattern *regexp.Regexp
+	server  string
+	matches atomic.Int64
+	reached chan struct{}
+	once    sync.Once
+}
+
+func (g *sqlGate) serve(listener net.Listener) {
+	for {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		go g.relay(client)
+	}
+}
+
+func (g *sqlGate) relay(client net.Conn) {
+	defer client.Close()
+	server, err := new(net.Dialer).DialContext(context.Background(), "tcp", g.server)
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	reach := func() { g.once.Do(func() { close(g.reached) }) }
+	var muted atomic.Bool
+	go func() {
+		defer client.Close()
+		_, _ = io.Copy(writerFunc(func(reply []byte) (int, error) {
+			if muted.Load() {
+				reach()
+				return len(reply), nil
+			}
+			return client.Write(reply)
+		}), server)
+	}()
+	_, _ = io.Copy(writerFunc(func(request []byte) (int, error) {
+		if g.pattern.Match(request) && g.matches.Add(1) == int64(g.moment.Nth) {
+			muted.Store(true)
+			if !g.moment.After {
+				reach()
+				return len(request), nil
+			}
+		}
+		return server.Write(request)
+	}), client)
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
