@@ -48,8 +48,15 @@ func NewOn(t T, server *ClickHouse) *Env {
 	proxy, err := s3proxy.Start(store.Endpoint)
 	require.NoError(t, err)
 	t.Cleanup(proxy.Close)
-	root := store.Bucket(t, BackupBucket, fmt.Sprintf("t%d/", folders.Add(1)))
-	return &Env{T: t, Server: server, S3: store, Proxy: proxy, Root: root, Remote: root.Sub("backup")}
+	return (&Env{T: t, Server: server, S3: store, Proxy: proxy}).InNewFolder()
+}
+
+// InNewFolder returns the environment with an empty folder in the bucket.
+func (e *Env) InNewFolder() *Env {
+	other := *e
+	other.Root = e.S3.Bucket(e.T, BackupBucket, fmt.Sprintf("t%d/", folders.Add(1)))
+	other.Remote = other.Root.Sub("backup")
+	return &other
 }
 
 // On returns the environment of another host that uses the same remote storage.

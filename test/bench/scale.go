@@ -1,0 +1,160 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"clickhouse-backup/test/harness"
+	"clickhouse-backup/test/s3proxy"
+)
+
+// createWide makes the local backup b of wide tables, for growBackup to enlarge.
+func (b *bench) createWide(tables ...string) {
+	for _, table := range tables {
+		loadWideTable(b.env, table)
+	}
+	b.env.Must("create", "b")
+}
+
+// freshOnNull returns the tool with an empty null S3, after removing the record of earlier uploads of b.
+func (t tool) freshOnNull() (tool, *s3proxy.Null) {
+	for _, state := range []string{"upload.journal", "upload.state2"} {
+		require.NoError(t.env.T, os.RemoveAll(t.env.Local("b", state)))
+	}
+	return t.onNull()
+}
+
+func (t tool) uploadToNull(minObjects int) usage {
+	t, null := t.freshOnNull()
+	defer t.env.Proxy.Close()
+	u := t.measure("upload", "b")
+	require.Greater(t.env.T, null.Len(), minObjects)
+	return u
+}
+
+func (b *bench) memory() {
+	b.createWide("t")
+	heading("memory, upload to a null S3")
+	var peaks []float64
+	for _, wanted := range []int{memoryFiles(), 10 * memoryFiles()} {
+		parts, files := growBackup(b.env, "t", wanted)
+		var ours usage
+		for i, t := range b.tools() {
+			u := t.uploadToNull(parts)
+			if i == 0 {
+				ours = u
+			}
+			row(fmt.Sprintf("%d files", files), t.name, u, ours)
+		}
+		peaks = append(peaks, ours.RSS)
+	}
+	b.atMost("memory: growth at ten times the files", 100*(peaks[1]/peaks[0]-1), 25, "%")
+	b.atMost("memory: peak RSS", max(peaks[0], peaks[1]), rssGoal, " MiB")
+}
+
+// uploadAndResume uploads b whole. Then it starts afresh, kills the upload when 99% of the objects are stored, and
+// resumes. It returns the higher peak RSS, and how long the resume took to send its first new byte.
+func (t tool) uploadAndResume(objects int) (peak float64, firstByte time.Duration) {
+	whole := t.uploadToNull(objects)
+	row("upload", t.name, whole, whole)
+
+	t, null := t.freshOnNull()
+	defer t.env.Proxy.Close()
+	newObject := s3proxy.Rule{Op: s3proxy.Put | s3proxy.MultipartCreate, Key: "/shadow/", From: objects*99/100 + 1, Do: s3proxy.Hang}
+	t.env.KillAt(newObject, "upload", "b")
+
+	newObject.From = 0
+	first := t.env.Proxy.Add(newObject)
+	process, finish := t.start("upload", "--resume", "b")
+	start := time.Now()
+	select {
+	case <-first.First():
+	case <-process.Done():
+	}
+	firstByte = time.Since(start)
+	first.Release()
+	resumed := finish()
+	require.Positive(t.env.T, first.Fired(), "the resume sent nothing")
+	require.Greater(t.env.T, null.Len(), objects)
+	row("upload --resume at 99%", t.name, resumed, resumed)
+	return max(whole.RSS, resumed.RSS), firstByte
+}
+
+func (b *bench) production() {
+	b.createWide("t1", "t2")
+	parts1, files1 := growBackup(b.env, "t1", productionFiles()/2)
+	parts2, files2 := growBackup(b.env, "t2", productionFiles()/2)
+	name := fmt.Sprintf("%d files in %d parts", files1+files2, parts1+parts2)
+	heading("%s, to a null S3", name)
+	peak, firstByte := b.ours().uploadAndResume(parts1 + parts2)
+	b.atMost(name+": peak RSS", peak, 150, " MiB")
+	b.atMost(name+": first new byte of a resume", firstByte.Seconds(), 2, " s")
+}
+
+func (b *bench) objects() {
+	b.createWide("t")
+	_, files := growBackup(b.env, "t", objectCount())
+	name := fmt.Sprintf("%d objects in the directory format", files)
+	heading("%s, to a null S3", name)
+	t := b.ours()
+	t.env = t.env.With("S3_COMPRESSION_FORMAT=none")
+	peak, _ := t.uploadAndResume(files)
+	b.atMost(name+": peak RSS", peak, rssGoal, " MiB")
+}
+
+// scaling runs each workload at a size and at ten times that size.
+func (b *bench) scaling() {
+	t := b.ours()
+	fullCycle := func(load func(*harness.Env, int)) func(int) cycle {
+		return func(size int) cycle {
+			load(b.env, size)
+			return t.cycle(b.env.Snapshot())
+		}
+	}
+	heading("ten times the work")
+	for _, c := range []struct {
+		unit string
+		size int
+		run  func(int) cycle
+	}{
+		{"tables", scalingTables(), fullCycle(loadTables)},
+		{"parts", 2 * scalingTables(), fullCycle(loadParts)},
+		{"links", max(2, scalingTables()/50), t.chain},
+	} {
+		small := c.run(c.size)
+		b.env.Wipe()
+		large := c.run(10 * c.size)
+		b.env.Wipe()
+		worst := 0.0
+		for _, step := range steps {
+			row(step, fmt.Sprint(c.size, " ", c.unit), small[step], small[step])
+			row(step, fmt.Sprint(10*c.size, " ", c.unit), large[step], small[step])
+			worst = max(worst, large[step].Wall/small[step].Wall)
+		}
+		b.atMost("ten times the "+c.unit+": time of the worst step", worst, 10, "×")
+	}
+}
+
+// chain measures the last link of a chain in which each link adds one part.
+func (t tool) chain(links int) cycle {
+	t.env = t.env.InNewFolder()
+	e := t.env
+	loadParts(e, 1)
+	e.Direct().Must("create_remote", "--delete-source", "link1")
+	for n := 2; n < links; n++ {
+		addParts(e, n, 1)
+		e.Direct().Must("create_remote", "--delete-source", fmt.Sprint("--diff-from-remote=link", n-1), fmt.Sprint("link", n))
+	}
+	addParts(e, links, 1)
+	want := e.Snapshot()
+	usages := cycle{"create": t.measure("create", "b")}
+	usages["upload"] = t.measure("upload", fmt.Sprint("--diff-from-remote=link", links-1), "b")
+	e.Wipe()
+	usages["download"] = t.measure("download", "b")
+	usages["restore"] = t.measure("restore", "b")
+	e.RequireRows(want)
+	return usages
+}
