@@ -1,0 +1,95 @@
+package clickhouse
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// Mutation is one command of a mutation. A mutation with several commands has a row for each.
+type Mutation struct {
+	Database string `ch:"database"`
+	Table    string `ch:"table"`
+	ID       string `ch:"mutation_id"`
+	Command  string `ch:"command"`
+	// Versions holds, for each of PartitionIDs, the data version that a part has once it is mutated.
+	PartitionIDs []string `ch:"partitions"`
+	Versions     []int64  `ch:"versions"`
+	Done         uint8    `ch:"done"`
+	Failure      string   `ch:"failure"`
+}
+
+// TableName names the mutated table.
+func (m Mutation) TableName() metadata.TableName {
+	return metadata.TableName{Database: m.Database, Table: m.Table}
+}
+
+// ChangesRows is false for a command that leaves every query's result as it is.
+func (m Mutation) ChangesRows() bool {
+	command := strings.TrimPrefix(m.Command, "(")
+	for _, prefix := range []string{"MATERIALIZE INDEX", "MATERIALIZE PROJECTION", "MATERIALIZE STATISTIC", "DROP INDEX", "DROP PROJECTION",
+		"DROP STATISTIC", "CLEAR INDEX", "CLEAR PROJECTION", "CLEAR STATISTIC", "APPLY DELETED MASK", "APPLY PATCHES", "REWRITE PARTS"} {
+		if strings.HasPrefix(command, prefix) {
+			return false
+		}
+	}
+	return true
+}
+
+// Mutations returns the mutations that the server remembers, finished ones too, of one table or, for the zero name,
+// of all.
+func (c *Client) Mutations(ctx context.Context, table metadata.TableName) ([]Mutation, error) {
+	columns, err := c.systemColumns(ctx, "mutations")
+	if err != nil || len(columns) == 0 {
+		return nil, err
+	}
+	sql := "SELECT database, table, mutation_id, command, `block_numbers.partition_id` AS partitions, `block_numbers.number` AS versions, " +
+		"toUInt8(is_done" + columnOr(columns, "is_killed", " OR is_killed", "") + ") AS done, " +
+		columnOr(columns, "latest_fail_reason", "latest_fail_reason", "''") + " AS failure FROM system.mutations"
+	if table != (metadata.TableName{}) {
+		sql += " WHERE database = " + ddl.Literal(table.Database) + " AND table = " + ddl.Literal(table.Table)
+	}
+	mutations, err := query[Mutation](ctx, c, sql)
+	return mutations, errors.WithMessage(err, "read system.mutations")
+}
+
+// ErrMutationFails means that the server has tried a mutation, and it raised an error.
+var ErrMutationFails = errors.New("it fails on the server")
+
+// AwaitMutations waits, for at most clickhouse.timeout, until a table has no unfinished mutation.
+func (c *Client) AwaitMutations(ctx context.Context, table metadata.TableName) error {
+	deadline := time.Now().Add(timeout(c.cfg))
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
+		mutations, err := c.Mutations(ctx, table)
+		waitingFor := ""
+		for _, m := range mutations {
+			if m.Done == 0 && m.Failure != "" {
+				reason, _, _ := strings.Cut(m.Failure, "\n")
+				return errors.WithMessagef(ErrMutationFails, "mutation %s (%s)", m.ID, abbreviate(reason))
+			} else if m.Done == 0 {
+				waitingFor = m.ID
+			}
+		}
+		if err != nil || waitingFor == "" {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return errors.Errorf("mutation %s has not finished within clickhouse.timeout (%s)", waitingFor, timeout(c.cfg))
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return errors.WithStack(context.Cause(ctx))
+		}
+	}
+}
+
+// ApplyPatches starts the mutation that writes a table's lightweight updates into its parts.
+func (c *Client) ApplyPatches(ctx context.Context, table metadata.TableName) error {
+	return errors.WithMessage(c.exec(ctx, "ALTER TABLE "+qualified(table.Database, table.Table)+" APPLY PATCHES"), "apply patches")
+}
