@@ -24,6 +24,7 @@ func commands() []*command {
 
 		// server
 
+		doctorCommand(),
 		defaultConfigCommand(),
 		printConfigCommand(),
 		completionCommand(),
