@@ -18,6 +18,7 @@ func commands() []*command {
 
 		deleteCommand(),
 		pruneCommand(),
+		cleanCommand(),
 		cleanLocalBrokenCommand(),
 		cleanRemoteBrokenCommand(),
 		cleanBrokenRetentionCommand(),

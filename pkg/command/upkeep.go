@@ -42,6 +42,17 @@ func pruneCommand() *command {
 	}
 }
 
+func cleanCommand() *command {
+	return &command{
+		name: "clean", summary: "Empty the shadow folder of every disk",
+		details: "What a running create has frozen stays.",
+		flags:   []cli.Flag{dryRunFlag()},
+		run: withPlaces(func(ctx context.Context, c *call, p *places.Places) error {
+			return prune.CleanShadow(ctx, p, c.planOutput())
+		}),
+	}
+}
+
 func cleanLocalBrokenCommand() *command {
 	return &command{
 		name: "clean_local_broken", summary: "Delete the local backups that are broken",

@@ -17,6 +17,7 @@ import (
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/crypt"
+	"clickhouse-backup/pkg/internal/objectdisk"
 	"clickhouse-backup/pkg/internal/places"
 	"clickhouse-backup/pkg/metadata"
 )
@@ -162,7 +163,5 @@ func roundTrip(keys *crypt.Keyring, encryption *metadata.Encryption) error {
 }
 
 func (e *examination) hasObjectDisk() bool {
-	return slices.ContainsFunc(e.disks, func(d metadata.Disk) bool {
-		return d.Type != metadata.DiskLocal && d.Type != clickhouse.DiskEncrypted
-	})
+	return slices.ContainsFunc(e.disks, func(d metadata.Disk) bool { return objectdisk.IsType(d.Type) })
 }

@@ -115,7 +115,7 @@ func (inv *inventory) report(action, place, name, reason string) error {
 	if inv.plan == nil {
 		return nil
 	}
-	line := fmt.Sprintf("%-6s   %-6s   %s", action, place, name)
+	line := fmt.Sprintf("%-6s   %-7s   %s", action, place, name)
 	if reason != "" {
 		line += "   " + reason
 	}

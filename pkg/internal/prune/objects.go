@@ -9,6 +9,7 @@ import (
 	"github.com/pkg/errors"
 
 	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/objectdisk"
 	"clickhouse-backup/pkg/internal/remote"
 	"clickhouse-backup/pkg/metadata"
 	"clickhouse-backup/pkg/storage"
@@ -22,16 +23,16 @@ func (inv *inventory) mayOwnObjects(meta *metadata.Backup) bool {
 		return false
 	case meta != nil:
 		// A rebase adds objects to an increment that was made without any.
-		return meta.ObjectDiskSize > 0 || meta.HasTag(metadata.TagEmbedded) || (meta.RequiredBackup != "" && hasOpaqueDisk(meta))
+		return meta.ObjectDiskSize > 0 || meta.HasTag(metadata.TagEmbedded) || (meta.RequiredBackup != "" && hasObjectDisk(meta))
 	case inv.remote != nil || cfg.ClickHouse.UseEmbeddedBackupRestore:
 		return true
 	default:
-		return slices.ContainsFunc(inv.local.Disks, func(d metadata.Disk) bool { return d.Type != metadata.DiskLocal })
+		return slices.ContainsFunc(inv.local.Disks, func(d metadata.Disk) bool { return objectdisk.IsType(d.Type) })
 	}
 }
 
-func hasOpaqueDisk(meta *metadata.Backup) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Keys(meta.DiskTypes)), meta.OpaqueDisk)
+func hasObjectDisk(meta *metadata.Backup) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(meta.DiskTypes)), objectdisk.IsType)
 }
 
 // objectsNeeded says why the objects stored under name must stay, or returns "". Both places must have been listed.
@@ -64,7 +65,7 @@ func (inv *inventory) borrowsObjects(name string, meta *metadata.Backup, owner s
 	if meta.HasTag(metadata.TagEmbedded) {
 		return inv.descendsFrom(meta, owner)
 	}
-	if !hasOpaqueDisk(meta) {
+	if !hasObjectDisk(meta) {
 		return false
 	}
 	tables, err := inv.local.Backup(name).ReadTables(meta.Tables)
@@ -74,7 +75,7 @@ func (inv *inventory) borrowsObjects(name string, meta *metadata.Backup, owner s
 	for _, table := range tables {
 		for _, part := range table.Folders() {
 			// Altinity's tool does not record the owner.
-			if meta.OpaqueDisk(part.Disk) && (part.Owner == owner || (part.Required && part.Owner == "" && inv.descendsFrom(meta, owner))) {
+			if objectdisk.IsType(meta.DiskTypes[part.Disk]) && (part.Owner == owner || (part.Required && part.Owner == "" && inv.descendsFrom(meta, owner))) {
 				return true
 			}
 		}
