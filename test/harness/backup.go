@@ -3,9 +3,9 @@ package harness
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/binary"
 	"encoding/json"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -47,9 +47,9 @@ func (e *Env) Metadata(backup string) Metadata {
 	return metadata
 }
 
-// Manifest maps the keys that a remote backup's manifest lists, relative to the backup, to their raw values.
+// Manifest maps the keys that a remote backup's manifest lists, relative to the backup, to their sizes, or to -1.
 // It shares no code with the product, so it reads the format as another tool would.
-func (e *Env) Manifest(backup string) map[string][]byte {
+func (e *Env) Manifest(backup string) map[string]int64 {
 	e.T.Helper()
 	unzipped, err := gzip.NewReader(bytes.NewReader(e.Remote.Get(backup + "/" + ManifestKey)))
 	require.NoError(e.T, err)
@@ -60,22 +60,26 @@ func (e *Env) Manifest(backup string) map[string][]byte {
 	db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true})
 	require.NoError(e.T, err)
 	defer db.Close()
-	files := map[string][]byte{}
+	files := map[string]int64{}
 	require.NoError(e.T, db.View(func(tx *bolt.Tx) error {
 		return tx.Bucket([]byte("files")).ForEach(func(key, value []byte) error {
-			files[string(key)] = bytes.Clone(value)
+			size, n := binary.Varint(value)
+			if n <= 0 {
+				size = -1
+			}
+			files[string(key)] = size
 			return nil
 		})
 	}))
 	return files
 }
 
-// RequireTruth asserts that the manifest lists exactly the other objects of the backup.
+// RequireTruth asserts that the manifest lists exactly the other objects of the backup, with their sizes.
 func (e *Env) RequireTruth(backup string) {
 	e.T.Helper()
 	stored := e.Remote.Sub(backup).Sizes("")
 	delete(stored, ManifestKey)
-	require.Equal(e.T, slices.Sorted(maps.Keys(stored)), slices.Sorted(maps.Keys(e.Manifest(backup))), "bucket (expected) against manifest")
+	require.Equal(e.T, stored, e.Manifest(backup), "bucket (expected) against manifest")
 }
 
 // Listings counts the listings under a backup's prefix since the proxy's last Reset.

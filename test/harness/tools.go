@@ -30,10 +30,10 @@ const (
 // Binary returns the path of the binary under test: $BACKUP_BIN, or bin/clickhouse-backup after building it.
 func Binary(t T) string {
 	t.Helper()
-	return shared(t, binary)
+	return shared(t, buildBinary)
 }
 
-var binary = sync.OnceValues(func() (string, error) {
+var buildBinary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("BACKUP_BIN"); path != "" {
 		return filepath.Abs(path)
 	}
