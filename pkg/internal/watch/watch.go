@@ -39,6 +39,16 @@ type Site interface {
 	DeleteRemote(ctx context.Context, name string) error
 }
 
+// Step is one thing that a watch does, in the terms of the command line.
+type Step struct {
+	Command, Location, Backup string
+	// Verifies means that the step ends by verifying the backup.
+	Verifies bool
+}
+
+// Tracker runs the work of a step, and reports it to whoever is looking.
+type Tracker func(ctx context.Context, step Step, work func(context.Context) error) error
+
 // Run watches until ctx ends, and then returns its cause. It returns sooner only if the first timetable is invalid.
 // The timetable is read again after each backup.
 func Run(ctx context.Context, site Site) error {

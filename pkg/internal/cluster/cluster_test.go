@@ -1,0 +1,59 @@
+package cluster
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/wire"
+)
+
+var hosts = []clickhouse.ClusterHost{{Shard: 1, Host: "a", Port: 9000}, {Shard: 1, Host: "::1", Port: 9000}, {Shard: 2, Host: "a", Port: 9001}}
+
+func TestAddresses(t *testing.T) {
+	api := config.API{Listen: "0.0.0.0:7171", Secure: true}
+	c, err := newCluster(hosts, api, Options{Servers: []string{"a:9001=http://a:7172"}})
+	require.NoError(t, err)
+	var urls []string
+	for _, s := range c.shards {
+		for _, r := range s.replicas {
+			urls = append(urls, s.backup("b")+" "+r.url.String())
+		}
+	}
+	assert.Equal(t, []string{"b-shard1of2 https://a:7171", "b-shard1of2 https://[::1]:7171", "b-shard2of2 http://a:7172"}, urls)
+
+	for want, opts := range map[string]Options{
+		"would both be reached": {},
+		"not a host":            {Servers: []string{"c=http://c"}},
+		"must be of the form":   {Servers: []string{"a:9001=a:7172"}},
+		"has shards 1 to 2":     {Servers: []string{"a:9001=http://a:7172"}, Shards: []int{3}},
+	} {
+		_, err := newCluster(hosts, api, opts)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestUnhealthyReplicasAreNoSource(t *testing.T) {
+	_, err := chooseSource(t.Context(), []*replica{
+		{name: "a", state: wire.Replica{ReadOnlyTables: 1}}, {name: "b", state: wire.Replica{DelaySeconds: 61}},
+	}, "b1", time.Minute)
+	assert.EqualError(t, err, "no replica is healthy (a has read-only replicated tables; b is 1m1s behind, more than --max-delay)")
+}
+
+func TestRestoreChecksThenDropsEverywhereThenCreatesThenAttaches(t *testing.T) {
+	var lines []string
+	for _, step := range (shard{replicas: []*replica{{name: "a"}, {name: "b"}}}).restoreSteps(RestoreOptions{Drop: true}) {
+		lines = append(lines, step.on.name+" "+strings.Join(step.command, " "))
+	}
+	assert.Equal(t, []string{
+		"a download --resume", "a restore_remote --dry-run --rm",
+		"a restore_remote --drop-only --dry-run --rm", "b restore_remote --drop-only --dry-run --rm",
+		"a restore_remote --drop-only --rm", "b restore_remote --drop-only --rm",
+		"a restore_remote --schema", "b restore_remote --schema", "a restore_remote --data",
+	}, lines)
+}

@@ -1,0 +1,160 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/kballard/go-shellquote"
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/wire"
+)
+
+const (
+	probeTimeout = 20 * time.Second
+	// requestTimeout leaves room for listing a slow remote storage.
+	requestTimeout = 10 * time.Minute
+	maxAnswerBytes = 64 << 20
+
+	firstPoll = 25 * time.Millisecond
+	maxPoll   = 2 * time.Second
+	// pollPatience is how long a server may fail to answer while its operation runs.
+	pollPatience = time.Minute
+)
+
+// replica is the REST server beside one ClickHouse host.
+type replica struct {
+	name           string
+	url            *url.URL
+	web            *http.Client
+	user, password string
+	// state is set by probe.
+	state wire.Replica
+}
+
+// probe finds out whether the server and its ClickHouse answer, and in what state they are.
+func (r *replica) probe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var err error
+	r.state, err = one(call[wire.Replica](ctx, r, http.MethodGet, "/backup/replica", nil, nil))
+	return err
+}
+
+// list returns the backups in one place, "local" or "remote".
+func (r *replica) list(ctx context.Context, where string) ([]wire.Backup, error) {
+	return call[wire.Backup](ctx, r, http.MethodGet, "/backup/list/"+where, nil, nil)
+}
+
+// run runs a command on the host alone, whatever the host's own settings say about the others, and waits for its end.
+// If the same command is running already, left by a coordinator that died, it waits for that one.
+func (r *replica) run(ctx context.Context, command, flags []string, backup string) error {
+	line := slices.Concat(command, flags)
+	for _, variable := range r.state.ClusterSettings {
+		line = append(line, "--env="+variable+"=")
+	}
+	text := shellquote.Join(append(line, "--", backup)...)
+	log.Info().Str("host", r.name).Msg(text)
+	rows, err := call[wire.Row](ctx, r, http.MethodGet, "/backup/actions", url.Values{"filter": {wire.InProgress}}, nil)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(rows, func(row wire.Row) bool { return row.Command == text && row.Status == wire.InProgress }); i >= 0 {
+		return r.await(ctx, rows[i].OperationID)
+	}
+	body, err := json.Marshal(wire.Action{Command: text})
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	answer, err := one(call[wire.Answer](ctx, r, http.MethodPost, "/backup/actions", nil, body))
+	if err != nil {
+		return err
+	}
+	return r.await(ctx, answer.OperationID)
+}
+
+// await follows an operation to its end, and cancels it if ctx ends first.
+func (r *replica) await(ctx context.Context, id string) error {
+	query := url.Values{"operationid": {id}}
+	answered := time.Now()
+	for pause := firstPoll; ; pause = min(pause+pause/4, maxPoll) {
+		select {
+		case <-ctx.Done():
+			r.kill(ctx, query)
+			return errors.WithStack(context.Cause(ctx))
+		case <-time.After(pause):
+		}
+		rows, err := call[wire.Row](ctx, r, http.MethodGet, "/backup/status", query, nil)
+		switch {
+		case err != nil && time.Since(answered) > pollPatience:
+			return errors.WithMessage(err, "lost touch with an operation that may still be running")
+		case err != nil:
+		case len(rows) == 0:
+			return errors.Errorf("%s: the server restarted during the operation", r.name)
+		case rows[0].Status == wire.InProgress:
+			answered = time.Now()
+		case rows[0].Status == wire.Success:
+			return nil
+		default:
+			return errors.Errorf("%s: %s", r.name, rows[0].Error)
+		}
+	}
+}
+
+func (r *replica) kill(ctx context.Context, query url.Values) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
+	defer cancel()
+	if _, err := call[wire.Answer](ctx, r, http.MethodPost, "/backup/kill", query, nil); err != nil {
+		log.Warn().Err(err).Msg("the operation may still be running")
+	}
+}
+
+// call makes one request and decodes its rows. Its errors name the host.
+func call[Row any](ctx context.Context, r *replica, method, path string, query url.Values, body []byte) ([]Row, error) {
+	address := r.url.JoinPath(path)
+	address.RawQuery = query.Encode()
+	request, err := http.NewRequestWithContext(ctx, method, address.String(), bytes.NewReader(body))
+	if err != nil {
+		return nil, errors.Wrap(err, r.name)
+	}
+	if address.User == nil && r.user+r.password != "" {
+		request.SetBasicAuth(r.user, r.password)
+	}
+	response, err := r.web.Do(request)
+	if err != nil {
+		return nil, errors.Wrap(err, r.name)
+	}
+	defer func() { _ = response.Body.Close() }()
+	decoder := json.NewDecoder(http.MaxBytesReader(nil, response.Body, maxAnswerBytes))
+	if response.StatusCode != http.StatusOK {
+		answer := wire.Answer{Error: "its server answered " + response.Status}
+		_ = decoder.Decode(&answer) // not every error has a JSON body
+		return nil, errors.Errorf("%s: %s", r.name, answer.Error)
+	}
+	var rows []Row
+	for {
+		var row Row
+		if err := decoder.Decode(&row); errors.Is(err, io.EOF) {
+			return rows, nil
+		} else if err != nil {
+			return nil, errors.Wrapf(err, "%s: read %s", r.name, path)
+		}
+		rows = append(rows, row)
+	}
+}
+
+func one[Row any](rows []Row, err error) (row Row, _ error) {
+	if err != nil {
+		return row, err
+	} else if len(rows) != 1 {
+		return row, errors.Errorf("a server answered with %d rows in place of one", len(rows))
+	}
+	return rows[0], nil
+}

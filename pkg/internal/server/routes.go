@@ -1,0 +1,204 @@
+package server
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/pprof"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/wire"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// route is one entry of the table from which both the router and the OpenAPI document are made.
+type route struct {
+	methods []string
+	path    string
+	// operation names the route in its error answers.
+	operation string
+	summary   string
+	params    []param
+	// status is the status of a success, if it is not 200.
+	status int
+	// row is a value of the type of the answer's rows, or nil if it has none.
+	row any
+	// enabled is nil for a route that is always served.
+	enabled func(config.API) bool
+	serve   func(*instance, *request) error
+}
+
+// request is a call that has been matched to its route.
+type request struct {
+	*http.Request
+	w     http.ResponseWriter
+	route *route
+	query query
+}
+
+var (
+	get       = []string{http.MethodGet}
+	post      = []string{http.MethodPost}
+	getOrHead = []string{http.MethodGet, http.MethodHead}
+	getOrPost = []string{http.MethodGet, http.MethodPost}
+	anyMethod []string
+)
+
+type healthRow struct {
+	Status string `json:"status"`
+}
+
+type versionRow struct {
+	Version string `json:"version"`
+}
+
+func routes() []route {
+	return slices.Concat(serverRoutes(), readRoutes(), commandRoutes(), controlRoutes(), profileRoutes())
+}
+
+func serverRoutes() []route {
+	restart := route{
+		methods: getOrPost, path: "/restart", operation: "restart", status: http.StatusCreated, row: wire.Answer{},
+		summary: "Cancel all operations and reload the listener's settings", serve: (*instance).serveRestart,
+	}
+	restartAtRoot := restart
+	restartAtRoot.methods, restartAtRoot.path = post, "/"
+	return []route{
+		{methods: getOrHead, path: "/", summary: "The version and the paths, as text", serve: (*instance).serveIndex},
+		restartAtRoot,
+		restart,
+		{methods: anyMethod, path: "/health", summary: "Shows that the process answers", row: healthRow{}, serve: constant(healthRow{"OK"})},
+		{methods: getOrHead, path: "/backup/version", summary: "The version", row: versionRow{}, serve: constant(versionRow{metadata.Version})},
+		{methods: get, path: "/openapi.json", summary: "This document", serve: (*instance).serveOpenAPI},
+		{
+			methods: anyMethod, path: "/metrics", summary: "Prometheus metrics, with api.enable_metrics",
+			enabled: func(api config.API) bool { return api.EnableMetrics },
+			serve: func(in *instance, r *request) error {
+				in.metrics.ServeHTTP(r.w, r.Request)
+				return nil
+			},
+		},
+	}
+}
+
+func controlRoutes() []route {
+	return []route{
+		{
+			methods: get, path: "/backup/status", operation: "status", summary: "The current operation, or the one with an id",
+			params: []param{operationIDParam, progressParam}, row: wire.Row{}, serve: (*instance).serveStatus,
+		},
+		{
+			methods: getOrHead, path: "/backup/actions", operation: "actions", summary: "The history, oldest first",
+			params: []param{filterParam, lastParam, progressParam}, row: wire.Row{}, serve: (*instance).serveHistory,
+		},
+		{
+			methods: post, path: "/backup/actions", summary: `Run command lines, one {"command":"..."} a line`,
+			params: []param{callbackParam, waitParam}, row: wire.Answer{}, serve: (*instance).serveActions,
+		},
+		{
+			methods: getOrPost, path: "/backup/kill", operation: "kill", summary: "Cancel an operation, by default the oldest running",
+			params: []param{commandParam, operationIDParam}, row: wire.Answer{}, serve: (*instance).serveKill,
+		},
+	}
+}
+
+func profileRoutes() []route {
+	special := map[string]http.HandlerFunc{"cmdline": pprof.Cmdline, "profile": pprof.Profile, "symbol": pprof.Symbol, "trace": pprof.Trace}
+	var all []route
+	for _, name := range []string{"", "allocs", "block", "cmdline", "goroutine", "heap", "mutex", "profile", "symbol", "threadcreate", "trace"} {
+		handle, ok := special[name]
+		if !ok {
+			handle = pprof.Index
+		}
+		all = append(all, route{
+			methods: anyMethod, path: "/debug/pprof/" + name, summary: "Go profiling, with api.enable_pprof",
+			enabled: func(api config.API) bool { return api.EnablePprof },
+			serve: func(_ *instance, r *request) error {
+				handle(r.w, r.Request)
+				return nil
+			},
+		})
+	}
+	return all
+}
+
+func (in *instance) enabledRoutes() []route {
+	return slices.DeleteFunc(routes(), func(r route) bool { return r.enabled != nil && !r.enabled(in.api) })
+}
+
+func (in *instance) handler() http.Handler {
+	byPath := map[string][]route{}
+	for _, r := range in.enabledRoutes() {
+		byPath[r.path] = append(byPath[r.path], r)
+	}
+	mux := http.NewServeMux()
+	for path, candidates := range byPath {
+		if strings.HasSuffix(path, "/") {
+			path += "{$}"
+		}
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) { in.dispatch(w, r, candidates) })
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		writeError(w, r.URL.Path, withStatus(http.StatusNotFound, errors.Errorf("%s %s 404 Not Found", r.Method, r.URL.Path)))
+	})
+	return in.guard(mux)
+}
+
+// dispatch picks among the routes of one path by method.
+func (in *instance) dispatch(w http.ResponseWriter, r *http.Request, candidates []route) {
+	i := slices.IndexFunc(candidates, func(c route) bool { return c.methods == nil || slices.Contains(c.methods, r.Method) })
+	if i < 0 {
+		for _, c := range candidates {
+			w.Header().Add("Allow", strings.Join(c.methods, ", "))
+		}
+		writeError(w, r.URL.Path, withStatus(http.StatusMethodNotAllowed, errors.Errorf("405 Method %s Not Allowed", r.Method)))
+		return
+	}
+	matched := &candidates[i]
+	// URL.Query drops a pair that it cannot parse, which would turn the restore of one table into that of all.
+	values, err := url.ParseQuery(r.URL.RawQuery)
+	switch {
+	case err != nil:
+		err = badRequest(errors.New("the query string is malformed: percent-encode each '%' and ';' in a value"))
+	case r.Method == http.MethodHead && matched.row != nil:
+		writeRows[wire.Answer](w, http.StatusOK) // ClickHouse probes a URL table before it reads it
+	default:
+		err = matched.serve(in, &request{Request: r, w: w, route: matched, query: query(values)})
+	}
+	if err != nil {
+		writeError(w, matched.operation, err)
+	}
+}
+
+func constant[Row any](row Row) func(*instance, *request) error {
+	return func(_ *instance, r *request) error {
+		writeRows(r.w, http.StatusOK, row)
+		return nil
+	}
+}
+
+func (in *instance) serveIndex(r *request) error {
+	var paths []string
+	for _, route := range in.enabledRoutes() {
+		paths = append(paths, route.path)
+	}
+	r.w.Header().Set("Content-Type", "text/plain; charset=UTF-8")
+	_, _ = fmt.Fprintf(r.w, "Version: %s\nDocumentation: /openapi.json\n%s\n", metadata.Version, strings.Join(slices.Compact(paths), "\n"))
+	return nil
+}
+
+func (in *instance) serveRestart(r *request) error {
+	if _, _, err := in.prepare(r.Context()); err != nil {
+		return err
+	}
+	select {
+	case in.restart <- struct{}{}:
+	default: // one is due already
+	}
+	writeRows(r.w, r.route.status, wire.Answer{Status: "acknowledged", Operation: "restart"})
+	return nil
+}

@@ -1,0 +1,136 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/places"
+)
+
+const (
+	// loginPause is the wait between refused logins. A new pod's ClickHouse can answer before it has its users.
+	loginPause = 5 * time.Second
+	// setupTimeout bounds the statements that run while the port does not answer.
+	setupTimeout = 30 * time.Second
+)
+
+// awaitClickHouse returns once ClickHouse accepts the login, or with the error of ctx.
+func awaitClickHouse(ctx context.Context, cfg *config.Config) error {
+	for {
+		client, err := clickhouse.Connect(ctx, cfg.ClickHouse)
+		if err == nil {
+			return client.Close()
+		} else if ctx.Err() != nil {
+			return err
+		}
+		log.Error().Err(err).Msgf("trying again in %s", loginPause)
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(loginPause):
+		}
+	}
+}
+
+func (in *instance) createIntegrationTables(ctx context.Context, cfg *config.Config) error {
+	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
+	defer cancel()
+	client, err := clickhouse.Connect(ctx, cfg.ClickHouse)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = client.Close() }()
+	_, port, err := net.SplitHostPort(in.socket.listener.Addr().String())
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	base := url.URL{Scheme: "http", Host: net.JoinHostPort(strings.Trim(cmp.Or(in.api.IntegrationTablesHost, "127.0.0.1"), "[]"), port)}
+	if in.api.Secure {
+		base.Scheme = "https"
+	}
+	var pairs []string
+	if in.api.Username != "" || in.api.Password != "" {
+		pairs = append(pairs, "user="+url.QueryEscape(in.api.Username), "pass="+url.QueryEscape(in.api.Password))
+	}
+	if !client.SkipsUnknownFields() {
+		pairs = append(pairs, progressParam.name+"=0")
+	}
+	base.RawQuery = strings.Join(pairs, "&")
+	return client.CreateIntegrationTables(ctx, func(path string) string { return base.JoinPath(path).String() })
+}
+
+// startUp finishes what the previous process left unfinished, and then starts the server's own watch.
+func (in *instance) startUp(cfg *config.Config, first bool) {
+	if first && cfg.API.CompleteResumableAfterRestart {
+		if err := in.resume(cfg); err != nil && in.ctx.Err() == nil {
+			log.Error().Err(err).Msg("look for unfinished operations")
+		}
+	}
+	for in.Watch != nil {
+		_, err := in.start(job{args: in.Watch, text: watchText(in.Watch), parallel: true}, in.Stdout)
+		if err == nil || in.ctx.Err() != nil {
+			return
+		}
+		log.Error().Err(err).Msgf("cannot start the watch, trying again in %s", loginPause)
+		select {
+		case <-in.ctx.Done():
+		case <-time.After(loginPause):
+		}
+	}
+}
+
+// resume runs the unfinished operations one at a time. Each has a row in the history, and a failure of one does not
+// stop the others.
+func (in *instance) resume(cfg *config.Config) error {
+	lines, err := unfinished(in.ctx, cfg)
+	if err != nil {
+		return err
+	}
+	for _, args := range lines {
+		op, err := in.start(job{args: args, text: strings.Join(args, " "), parallel: true}, in.Stdout)
+		if err != nil {
+			return err
+		}
+		<-op.Done()
+	}
+	return nil
+}
+
+// unfinished returns the command lines that complete interrupted work, oldest backup first.
+func unfinished(ctx context.Context, cfg *config.Config) ([][]string, error) {
+	p := places.New(cfg)
+	defer p.Close()
+	repo, err := p.Local(ctx)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := repo.List()
+	if err != nil {
+		return nil, err
+	}
+	var lines [][]string
+	for _, entry := range entries {
+		for _, command := range []string{"create", "upload", "download", "restore"} {
+			if !slices.Contains(cfg.API.CompleteResumableAfterRestartCommands, command) {
+				continue
+			}
+			args, err := repo.Backup(entry.Name).Pending(command)
+			if err != nil {
+				log.Error().Err(err).Msg("not resuming")
+			} else if args != nil {
+				lines = append(lines, args)
+			}
+		}
+	}
+	return lines, nil
+}
