@@ -9,7 +9,8 @@ func commands() []*command {
 
 		// download
 
-		// restore
+		restoreCommand(),
+		rebalanceCommand(),
 
 		listCommand(),
 		tablesCommand(),

@@ -189,3 +189,17 @@ func (s *Statement) WithCluster(cluster string) *Statement {
 	}
 	return s.edited(s.replace(s.arguments(s.engineAt() + 1)[0], Literal(cluster)))
 }
+
+// WithOwnKeeperPath keeps a renamed Replicated database from becoming a replica of
+// the original: if both still have one path, it adds the new name to it.
+func (s *Statement) WithOwnKeeperPath(original *Statement) *Statement {
+	args, old := s.replicaArguments(), original.replicaArguments()
+	if len(args) == 0 || len(old) == 0 {
+		return s
+	}
+	path := s.at(args[0].first).value
+	if path != original.at(old[0].first).value || strings.Contains(path, "{uuid}") || strings.Contains(path, "{database}") {
+		return s
+	}
+	return s.edited(s.replace(args[0], Literal(strings.TrimRight(path, "/")+"_"+s.Name.Database)))
+}

@@ -97,3 +97,13 @@ func FuzzStatement(f *testing.F) {
 		require.Equal(t, s.Kind, out.Kind, out.String())
 	})
 }
+
+func TestParseCommand(t *testing.T) {
+	command, err := ParseCommand("(UPDATE a = 1, `b` = f(1, 2) WHERE id IN (SELECT id FROM shop.t))", shopToCopy)
+	require.NoError(t, err)
+	assert.Equal(t, Command{"UPDATE", "UPDATE a = 1, `b` = f(1, 2) WHERE id IN (SELECT id FROM `copy`.`t`)"}, command)
+	for _, text := range []string{"", "DELETE WHERE 1, DROP PARTITION 1", "(DELETE WHERE 1), (DROP PARTITION 1)", "DELETE WHERE 1; DROP TABLE t"} {
+		_, err := ParseCommand(text, Mapping{})
+		assert.Error(t, err, text)
+	}
+}

@@ -1,0 +1,201 @@
+package restore
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// apply carries out the plan. What can fail without harm comes before the first drop.
+func (r *restorer) apply(ctx context.Context) error {
+	if !r.opts.wantsTables() {
+		return nil
+	}
+	if err := r.createDatabases(ctx); err != nil {
+		return err
+	}
+	for _, function := range r.plan.functions {
+		if err := r.ch.Create(ctx, function, clickhouse.Placement{Cluster: r.plan.cluster}); err != nil {
+			return errors.WithMessagef(err, "create %s", describe(function))
+		}
+	}
+	if r.opts.wantsSchema() {
+		if err := r.journal.forget(targets(r.plan.objects)); err != nil {
+			return err
+		}
+	}
+	err := withRetryPasses(ctx, r.cfg.ClickHouse.MaxConnections, r.plan.drops, r.drop)
+	if err != nil || r.opts.DropOnly {
+		return err
+	}
+	if err := r.recreateDatabases(ctx); err != nil {
+		return err
+	}
+	for _, stage := range r.plan.stages {
+		if r.opts.wantsSchema() {
+			if err := withRetryPasses(ctx, r.cfg.ClickHouse.MaxConnections, stage, r.create); err != nil {
+				return err
+			}
+		}
+		if err := r.fill(ctx, slices.Concat(stage...)); err != nil {
+			return err
+		}
+	}
+	return r.finishJournal(ctx)
+}
+
+// createDatabases creates those that are missing. A Replicated one can bring tables
+// from its other replicas, which the plan has not seen; it is then made again.
+func (r *restorer) createDatabases(ctx context.Context) error {
+	outdated := false
+	for _, d := range r.plan.databases {
+		if !d.create || d.recreate {
+			continue
+		}
+		if err := r.createDatabase(ctx, d); err != nil {
+			return err
+		}
+		if _, existed := r.server.databases[d.name]; !existed && d.engine == "Replicated" {
+			outdated = true
+			if err := r.ch.CatchUpDatabase(ctx, d.name); err != nil {
+				return errors.WithMessagef(err, "database %s", d.name)
+			}
+		}
+	}
+	if outdated {
+		return r.prepare(ctx)
+	}
+	return nil
+}
+
+func (r *restorer) createDatabase(ctx context.Context, d *database) error {
+	return errors.WithMessagef(r.ch.Create(ctx, d.statement, clickhouse.Placement{Cluster: r.plan.cluster}), "create database %s", d.name)
+}
+
+func (r *restorer) recreateDatabases(ctx context.Context) error {
+	for _, d := range r.plan.databases {
+		if !d.recreate {
+			continue
+		}
+		if err := r.ch.DropEmptyDatabase(ctx, d.name); err != nil {
+			return errors.WithMessagef(err, "drop database %s", d.name)
+		}
+		if err := r.createDatabase(ctx, d); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withRetryPasses runs the waves in turn. What the server refuses is tried again
+// after the others, for as long as a pass gets further: no statement shows every
+// dependency, such as one inside an SQL function.
+func withRetryPasses[T any](ctx context.Context, limit int, waves [][]T, work func(context.Context, T) error) error {
+	for {
+		var (
+			mu      sync.Mutex
+			refused [][]T
+			first   error
+			passed  bool
+		)
+		for _, wave := range waves {
+			var again []T
+			err := pool.Each(ctx, limit, wave, func(ctx context.Context, item T) error {
+				err := work(ctx, item)
+				mu.Lock()
+				defer mu.Unlock()
+				if refusal := (*clickhouse.Error)(nil); !errors.As(err, &refusal) {
+					passed = true
+					return err
+				}
+				if again = append(again, item); first == nil {
+					first = err
+				}
+				return nil
+			})
+			if err != nil {
+				return err
+			}
+			refused = append(refused, again)
+		}
+		if first == nil || !passed {
+			return first
+		}
+		waves = refused
+	}
+}
+
+func (r *restorer) drop(ctx context.Context, d removal) error {
+	err := r.atAnySize(ctx, func(anySize bool) error {
+		d.how.AnySize = anySize
+		return r.ch.Drop(ctx, d.name, d.how)
+	})
+	return errors.WithMessagef(err, "drop %s", d.name)
+}
+
+// forceDropFlag guards the flag file, which one drop uses up.
+var forceDropFlag sync.Mutex
+
+// atAnySize runs a drop, and again without the server's limit on size if that stops it.
+func (r *restorer) atAnySize(ctx context.Context, drop func(anySize bool) error) error {
+	if err := drop(false); !clickhouse.HasCode(err, clickhouse.CodeTooLargeToDrop) {
+		return err
+	}
+	bySetting, err := r.ch.LiftsDropLimit(ctx)
+	if err != nil {
+		return err
+	}
+	if bySetting {
+		return drop(true)
+	}
+	forceDropFlag.Lock()
+	defer forceDropFlag.Unlock()
+	disk, _ := r.repo.Disk(metadata.DefaultDisk)
+	flag := filepath.Join(disk.Path, "flags", "force_drop_table")
+	if err := r.repo.Owner.WriteFile(flag, nil); err != nil {
+		return err
+	}
+	err = drop(true)
+	return fsutil.First(err, removeAll(flag)) // left there, it would lift the limit for somebody else
+}
+
+func (r *restorer) create(ctx context.Context, o *object) error {
+	switch {
+	case o.madeByOwner():
+		return nil
+	case o.redefine:
+		return errors.WithMessagef(r.redefine(ctx, o), "replace the definition of %s", o.target)
+	}
+	err := r.ch.Create(ctx, o.statement, o.where)
+	// Where Keeper cannot be read beforehand, a stale replica shows only now.
+	if old, ok := o.statement.Replica(); ok && !o.where.Shared() && old != r.defaultReplica(o) &&
+		clickhouse.HasCode(err, clickhouse.CodeReplicaAlreadyExists) {
+		log.Warn().Msgf("table %s goes to clickhouse.default_replica_path, since its replica is still registered under %s", o.target, old.Path)
+		o.setReplica(r.defaultReplica(o))
+		err = r.ch.Create(ctx, o.statement, o.where)
+	}
+	return errors.WithMessagef(err, "create %s", describe(o.statement))
+}
+
+// describe names what a statement creates, for a message.
+func describe(statement *ddl.Statement) string {
+	name := statement.Name.String()
+	if statement.Name.Database == "" || statement.Name.Table == "" {
+		name = statement.Name.Database + statement.Name.Table
+	}
+	return strings.ToLower(string(statement.Kind)) + " " + name
+}
+
+func removeAll(path string) error { return errors.WithStack(os.RemoveAll(path)) }

@@ -1,0 +1,248 @@
+package restore
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// check finds what would make the plan fail or lose rows. The cheap checks come first.
+func (r *restorer) check(ctx context.Context) error {
+	if !r.opts.wantsTables() {
+		return nil
+	}
+	if !r.request.projections.Empty() && r.opts.wantsData() && !r.ch.Version().AtLeast(24, 3) {
+		return errors.New("--skip-projections needs ClickHouse 24.3: older servers attach no part that lacks a projection")
+	}
+	contents, err := r.readContents(ctx, r.existingTables())
+	if err != nil {
+		return err
+	}
+	for _, o := range r.plan.objects {
+		if err := r.checkObject(ctx, o, contents[o.target]); err != nil {
+			return errors.WithMessagef(err, "table %s", o.target)
+		}
+	}
+	if err := r.checkLosses(ctx, contents); err != nil {
+		return err
+	}
+	for _, step := range []func(context.Context) error{r.checkUnloaded, r.checkSyntax, r.fetchRequiredParts, r.checkSpace, r.checkParts} {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// existingTables are the MergeTree tables whose rows the restore touches.
+func (r *restorer) existingTables() []metadata.TableName {
+	var names []metadata.TableName
+	for name := range r.replacedTables() {
+		if t := r.server.tables[name]; t != nil && t.HasParts() {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (r *restorer) checkObject(ctx context.Context, o *object, now contents) error {
+	creates := r.opts.wantsSchema() && !r.opts.DropOnly
+	if creates {
+		if err := r.checkStatement(ctx, o); err != nil {
+			return err
+		}
+	}
+	if o.redefine && o.where.ReplicatedDatabase {
+		return errors.New("--restore-schema-as-attach cannot change a table of a Replicated database")
+	}
+	if !creates && o.hasData() && o.existing == nil {
+		return errors.New("it does not exist, and --data creates nothing: restore with --schema first, or leave out --data")
+	}
+	// These are the cases in which parts of one definition come under another.
+	if !creates && o.hasData() {
+		if err := fits(o.statement, o.existing.statement); err != nil {
+			return errors.WithMessage(err, "the backup's data does not fit it (leave out --data to replace it, or map the data to a new table)")
+		}
+	} else if o.redefine && !r.opts.wantsData() && holdsRows(o.existing.Engine) {
+		if err := fits(o.existing.statement, o.statement); err != nil {
+			return errors.WithMessage(err, "its data does not fit the backup's definition (leave out --restore-schema-as-attach to drop it)")
+		}
+	}
+	if !o.hasData() {
+		return nil
+	}
+	if state, ok := r.server.replicas[o.target]; ok && (!creates || o.redefine) {
+		if err := r.checkReplica(ctx, o, state); err != nil {
+			return err
+		}
+	}
+	if err := r.checkRestoreAsAttach(o, now); err != nil {
+		return err
+	}
+	if err := r.checkSidecars(o); err != nil {
+		return err
+	}
+	if err := r.checkObjectParts(ctx, o); err != nil {
+		return err
+	}
+	return r.planMutations(o, now)
+}
+
+// checkStatement looks for what a statement needs of the server, beyond its syntax.
+func (r *restorer) checkStatement(ctx context.Context, o *object) error {
+	if ddl.HasHiddenSecret(o.doc.Query) {
+		return errors.New("the backup holds '[HIDDEN]' in place of a secret: create it by hand, and leave it out with skip_tables")
+	}
+	if policy := o.statement.Setting("storage_policy"); policy != "" && r.server.policies[policy] == nil && hasParts(o.statement.Engine()) {
+		return errors.Errorf("this server lacks its storage policy %q: define it, or create the table by hand and restore with --data", policy)
+	}
+	engine := o.statement.Engine()
+	if o.statement.Kind != ddl.KindTable || engine == "" {
+		return nil
+	}
+	known, err := r.ch.KnowsEngine(ctx, engine)
+	if err == nil && !known {
+		return errors.Errorf("this server lacks its engine %s: leave it out with skip_table_engines", engine)
+	}
+	return err
+}
+
+// checkUnloaded finds detached tables, which keep their names and would go with their database.
+func (r *restorer) checkUnloaded(ctx context.Context) error {
+	if !r.opts.wantsSchema() || r.opts.DropOnly {
+		return nil
+	}
+	var databases []string
+	for _, d := range r.plan.databases {
+		if live, ok := r.server.databases[d.name]; ok && slices.Contains([]string{"Atomic", "Ordinary", "Replicated"}, live.Engine) {
+			databases = append(databases, d.name)
+		}
+	}
+	unloaded, err := r.ch.UnloadedTables(ctx, databases)
+	if err != nil {
+		return err
+	}
+	for _, o := range r.plan.objects {
+		if unloaded[o.target] {
+			return errors.Errorf("table %s is detached: run ATTACH TABLE first, or restore under another name", o.target)
+		}
+	}
+	for name := range unloaded {
+		if d := r.plan.database(name.Database); d.recreate {
+			return errors.Errorf("database %s would be made again with engine %s, but holds the detached table %s: attach it first", d.name, d.engine, name.Table)
+		}
+	}
+	return nil
+}
+
+// checkSyntax has the server parse the statements before anything is dropped. It
+// passes over one that is word for word the definition of the table it replaces.
+func (r *restorer) checkSyntax(ctx context.Context) error {
+	harmless := len(r.plan.drops) == 0 && !r.opts.SchemaAsAttach && r.opts.DryRun == nil
+	if harmless || !r.opts.wantsSchema() || r.opts.DropOnly {
+		return nil
+	}
+	statements := slices.Clone(r.plan.functions)
+	for _, d := range r.plan.databases {
+		if d.create {
+			statements = append(statements, d.statement)
+		}
+	}
+	for _, o := range r.plan.objects {
+		if o.existing == nil || o.existing.Query != o.statement.String() {
+			statements = append(statements, o.statement)
+		}
+	}
+	return pool.Each(ctx, r.cfg.ClickHouse.MaxConnections, statements, func(ctx context.Context, statement *ddl.Statement) error {
+		return errors.WithMessagef(r.ch.CheckSyntax(ctx, statement), "this server cannot read the definition of %s", describe(statement))
+	})
+}
+
+// checkLosses refuses, without --rm, to replace rows by less than a whole copy.
+func (r *restorer) checkLosses(ctx context.Context, contents map[metadata.TableName]contents) error {
+	if !r.opts.wantsSchema() {
+		return nil
+	}
+	elsewhere := map[string]*clusterRows{}
+	for _, o := range r.plan.objects {
+		if r.opts.wantsData() && o.shortfall != "" && holdsRows(o.statement.Engine()) && !o.partitions.Addressed() {
+			log.Warn().Msgf("table %s: %s", o.target, o.shortfall)
+		}
+		if r.opts.Drop || o.owner != nil || o.redefine && !r.opts.wantsData() {
+			continue
+		}
+		for _, name := range append(o.existing.innerTables(), o.target) {
+			shortfall, err := r.lossOf(ctx, o, name, contents[name], elsewhere)
+			if err != nil {
+				return err
+			}
+			if shortfall != "" {
+				return errors.Errorf("table %s holds rows, and %s: add --rm to replace it all the same, or leave it out with --tables", o.target, shortfall)
+			}
+		}
+	}
+	return nil
+}
+
+// clusterRows is what a cluster holds.
+type clusterRows struct {
+	shards, hosts int
+	withRows      clickhouse.NameSet
+}
+
+// lossOf says why the rows of the table name, which goes with o, would be lost, or is "".
+func (r *restorer) lossOf(ctx context.Context, o *object, name metadata.TableName, now contents, clusters map[string]*clusterRows) (string, error) {
+	shortfall := o.shortfall
+	if len(o.inner) > 0 {
+		shortfall = ""
+		for _, inner := range o.inner {
+			if inner.shortfall != "" {
+				shortfall = inner.shortfall
+			}
+		}
+	}
+	if live := r.server.tables[name]; live != nil && shortfall != "" && holdsRows(live.Engine) {
+		if live.HasParts() && now.rows > 0 && !r.filledByEarlierRun(o, live, now) {
+			return shortfall, nil
+		}
+		if !live.HasParts() {
+			if hasRows, err := r.ch.HasRows(ctx, name); hasRows || err != nil {
+				return shortfall, err
+			}
+		}
+	}
+	if !o.where.Shared() {
+		return "", nil
+	}
+	cluster := o.where.Cluster
+	if o.where.ReplicatedDatabase {
+		cluster = o.target.Database
+	}
+	rows, err := r.rowsOnCluster(ctx, cluster, clusters)
+	if err != nil || !rows.withRows[name] {
+		return "", err
+	}
+	if shortfall == "" && (rows.shards > 1 || !o.statement.Replicated()) {
+		shortfall = "it is dropped on all of cluster " + cluster + " but filled only here"
+	}
+	return shortfall, nil
+}
+
+func (r *restorer) rowsOnCluster(ctx context.Context, cluster string, known map[string]*clusterRows) (rows *clusterRows, err error) {
+	if rows = known[cluster]; rows != nil {
+		return rows, nil
+	}
+	rows = &clusterRows{}
+	known[cluster] = rows
+	if rows.shards, rows.hosts, err = r.ch.ClusterShape(ctx, cluster); err == nil && rows.hosts > 1 {
+		rows.withRows, err = r.ch.TablesWithRowsOn(ctx, cluster)
+	}
+	return rows, err
+}

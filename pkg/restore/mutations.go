@@ -1,0 +1,86 @@
+package restore
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/ddl"
+)
+
+// planMutations decides which of the mutations that were unfinished at backup time
+// run again. It serves backups that hold only their text, and no sidecar.
+func (r *restorer) planMutations(o *object, now contents) error {
+	o.mutations = nil
+	if len(o.doc.Sidecars) > 0 || len(o.parts) == 0 || !r.cfg.ClickHouse.BackupMutations {
+		return nil
+	}
+	for _, mutation := range o.doc.Mutations {
+		command, err := ddl.ParseCommand(mutation.Command, r.plan.mapping)
+		if err != nil {
+			return errors.WithMessagef(err, "mutation %s of the backup is refused", mutation.ID)
+		}
+		behind := partsBehind(o.parts, mutation.ID)
+		obstacle := ""
+		switch {
+		case behind == 0 || !slices.Contains([]string{"DELETE", "UPDATE", "CLEAR", "RENAME"}, command.Verb):
+			// The others change how rows are stored, and the definition has their outcome.
+			continue
+		case command.Verb == "RENAME":
+			obstacle = "the renamed column would read as its default"
+		case command.Verb != "DELETE" && behind < len(o.parts):
+			obstacle = "it would also change parts that are past it"
+		case r.leavesDetached(o):
+			obstacle = "it cannot run on detached parts"
+		case !r.opts.wantsSchema() && now.rows > 0 && (r.journal.get(o.target).State == "" || o.partitions.Addressed()):
+			obstacle = "it would also change the rows that the table holds"
+		default:
+			o.mutations = append(o.mutations, command)
+			continue
+		}
+		return errors.Errorf("mutation %s (%s) was unfinished in the backup, and %s: set clickhouse.backup_mutations to false to restore the parts as they are",
+			mutation.ID, ddl.Redact(command.Text), obstacle)
+	}
+	return nil
+}
+
+// partsBehind counts the parts that a mutation had yet to change. The id of a
+// Replicated table's mutation holds no block number, so there it is all of them.
+func partsBehind(parts []*sourcePart, id string) int {
+	number, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimPrefix(id, "mutation_"), ".txt"), 10, 64)
+	if err != nil || !strings.HasPrefix(id, "mutation_") {
+		return len(parts)
+	}
+	behind := 0
+	for _, p := range parts {
+		if p.id.version < number {
+			behind++
+		}
+	}
+	return behind
+}
+
+func (r *restorer) replayMutations(ctx context.Context, o *object) error {
+	for i, command := range o.mutations {
+		if e := r.journal.unfinished(o.target); e != nil && !r.opts.wantsSchema() {
+			// An UPDATE must not run twice, and whether the last one reached the server is not known.
+			if i < e.Mutations-1 {
+				continue
+			}
+			if i < e.Mutations && command.Verb == "UPDATE" {
+				return errors.New("an interrupted restore may have run an UPDATE on it already: empty the table, or leave out --data to replace it")
+			}
+			e.Mutations = i + 1
+			if err := r.journal.put(*e); err != nil {
+				return err
+			}
+		}
+		if err := r.ch.Mutate(ctx, o.target, command); err != nil {
+			return errors.WithMessage(err, "finish a mutation of the backup")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,235 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/local"
+	"clickhouse-backup/pkg/internal/part"
+	"clickhouse-backup/pkg/internal/places"
+	"clickhouse-backup/pkg/internal/selector"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// RebalanceOptions are the flags of rebalance.
+type RebalanceOptions struct {
+	Name   string
+	Tables string
+	// DryRun, if set, is given the moves, and nothing changes.
+	DryRun io.Writer
+}
+
+// Rebalance moves the parts of a local backup between local disks. A part goes to
+// the disk that holds the live part of that name, where it can be a hard link
+// again, or else off a disk that its table's storage policy lacks.
+func Rebalance(ctx context.Context, cfg *config.Config, opts RebalanceOptions) (err error) {
+	p := places.New(cfg)
+	defer p.Close()
+	backup, unlock, err := p.LockBackup(ctx, opts.Name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	defer func() { err = errors.WithMessagef(err, "rebalance %s", backup.Name) }()
+	b := &rebalancer{dryRun: opts.DryRun, backup: backup}
+	if b.repo, err = p.Local(ctx); err != nil {
+		return err
+	}
+	b.chooser = newDiskChooser(b.repo)
+	tables, err := b.selectTables(cfg, opts.Tables)
+	if err != nil {
+		return err
+	}
+	if err := b.readLayout(ctx, p, tables); err != nil {
+		return err
+	}
+	for _, table := range tables {
+		if err := b.rebalanceTable(ctx, table); err != nil {
+			return errors.WithMessagef(err, "table %s", table.TableName)
+		}
+	}
+	log.Info().Str("backup", backup.Name).Str("operation", "rebalance").Int("parts", b.moved).Msg("done")
+	return nil
+}
+
+type rebalancer struct {
+	dryRun  io.Writer
+	repo    *local.Repo
+	backup  *local.Backup
+	meta    *metadata.Backup
+	server  *server
+	chooser *diskChooser
+	// liveDisks holds the disk of each active part, by table and part name.
+	liveDisks map[metadata.TableName]map[string]string
+	moved     int
+}
+
+func (b *rebalancer) selectTables(cfg *config.Config, patterns string) ([]*metadata.Table, error) {
+	selection, err := selector.ParseTables(patterns)
+	if err != nil {
+		return nil, err
+	}
+	if b.meta, err = b.backup.ReadMetadata(); err != nil {
+		return nil, err
+	}
+	if gone, err := b.backup.SourceDeleted(); err != nil || gone {
+		return nil, fsutil.First(err, errors.New("upload --delete-source has removed files of it: finish the upload with upload --resume"))
+	}
+	if b.meta.HasTag(metadata.TagEmbedded) {
+		return nil, errors.New("it was made with use_embedded_backup_restore, and lies on one disk")
+	}
+	all, err := b.backup.ReadTables(b.meta.Tables)
+	if err != nil {
+		return nil, err
+	}
+	tables := selector.Pick(all, selection, selector.NewSkip(cfg.ClickHouse))
+	if len(tables) == 0 && !selection.All() {
+		return nil, errors.Errorf("--tables %q selects no table of the backup", patterns)
+	}
+	return tables, nil
+}
+
+func (b *rebalancer) readLayout(ctx context.Context, p *places.Places, tables []*metadata.Table) error {
+	ch, err := p.ClickHouse(ctx)
+	if err != nil {
+		return err
+	}
+	if b.server, err = readServer(ctx, ch); err != nil {
+		return err
+	}
+	b.liveDisks = map[metadata.TableName]map[string]string{}
+	names := make([]metadata.TableName, len(tables))
+	for i, table := range tables {
+		names[i], b.liveDisks[table.TableName] = table.TableName, map[string]string{}
+	}
+	return ch.EachPartOf(ctx, names, func(row clickhouse.PartRow) {
+		if row.Active {
+			b.liveDisks[row.TableName()][row.Name] = row.Disk
+		}
+	})
+}
+
+// rebalanceTable writes the new folders, then the document, and then removes the
+// old folders. So the document names whole parts at every instant.
+func (b *rebalancer) rebalanceTable(ctx context.Context, table *metadata.Table) error {
+	var folders []dataFolder
+	var disks []string
+	if live := b.server.tables[table.TableName]; live != nil {
+		folders = b.server.dataFolders(live)
+		disks = diskNames(folders)
+	} else if statement, err := ddl.Parse(table.Query); err == nil {
+		disks, _ = disksOf(statement, b.server.policies)
+	}
+	before := b.moved
+	for _, f := range table.Folders() {
+		if f.Sidecar || b.meta.OpaqueDisk(f.Disk) {
+			continue
+		}
+		if err := b.rebalancePart(ctx, table, f, disks, folders); err != nil {
+			return errors.WithMessagef(err, "part %s", f.Name)
+		}
+	}
+	if b.dryRun != nil {
+		return nil
+	}
+	if b.moved > before {
+		if _, err := b.backup.WriteTable(table); err != nil {
+			return err
+		}
+	}
+	return b.removeStrays(table)
+}
+
+func (b *rebalancer) rebalancePart(ctx context.Context, table *metadata.Table, f metadata.Folder, disks []string, live []dataFolder) error {
+	from, to := cmp.Or(f.RebalancedDisk, f.Disk), b.liveDisks[table.TableName][f.Name]
+	src, err := b.backup.PartDir(table.TableName, f)
+	if err != nil {
+		return err
+	}
+	if found, err := fsutil.Exists(src); err != nil || !found && f.Required {
+		return err
+	}
+	if !b.chooser.holds(to, metadata.DiskLocal) {
+		if to = from; !slices.Contains(disks, from) {
+			if to, err = b.chooser.choose(disks, metadata.DiskLocal, from, f.Size); err != nil {
+				return err
+			}
+		}
+	}
+	if to == from || to == "" {
+		return nil
+	}
+	b.moved++
+	if b.dryRun != nil {
+		_, err := fmt.Fprintf(b.dryRun, "move part %s of %s from disk %s to %s\n", f.Name, table.TableName, from, to)
+		return errors.WithStack(err)
+	}
+	if f.RebalancedDisk = to; to == f.Disk {
+		f.RebalancedDisk = ""
+	}
+	dst, err := b.backup.PartDir(table.TableName, f)
+	if err != nil {
+		return err
+	}
+	spec := part.SpecOf(b.meta, table, f)
+	// Links to the live part take no room. If that part has changed or gone, the backup's own files will do.
+	if i := slices.Index(diskNames(live), to); i >= 0 && (spec.Identity != "" || spec.HashOfAllFiles != "") &&
+		b.linkChecked(ctx, filepath.Join(live[i].path, f.Name), dst, spec) == nil {
+		return nil
+	}
+	return b.linkChecked(ctx, src, dst, spec)
+}
+
+func (b *rebalancer) linkChecked(ctx context.Context, src, dst string, spec part.Spec) error {
+	if err := fsutil.First(removeAll(dst), b.repo.Owner.LinkTree(src, dst, nil)); err != nil {
+		return err
+	}
+	for _, name := range foreignFiles {
+		if err := removeAll(filepath.Join(dst, name)); err != nil {
+			return err
+		}
+	}
+	return part.Check(ctx, dst, spec)
+}
+
+// removeStrays removes the copies of each part on disks other than its own, those
+// of an interrupted run too.
+func (b *rebalancer) removeStrays(table *metadata.Table) error {
+	kept, strays := map[string]bool{}, []string{}
+	for _, f := range table.Folders() {
+		dir, err := b.backup.PartDir(table.TableName, f)
+		if err != nil {
+			return err
+		}
+		kept[dir] = true
+		for _, disk := range b.repo.Disks {
+			if disk.Type != metadata.DiskLocal {
+				continue
+			}
+			elsewhere := metadata.Folder{Part: &metadata.Part{Name: f.Name}, Disk: disk.Name}
+			if dir, err = b.backup.PartDir(table.TableName, elsewhere); err != nil {
+				return err
+			}
+			strays = append(strays, dir)
+		}
+	}
+	for _, dir := range strays {
+		if !kept[dir] {
+			if err := removeAll(dir); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,174 @@
+package restore
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/internal/extras"
+	"clickhouse-backup/pkg/internal/selector"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// request is the options and the configuration, parsed.
+type request struct {
+	tables      selector.Tables
+	partitions  selector.Partitions
+	projections selector.Projections
+	skip        selector.Skip
+	databases   renames
+	tableNames  renames
+}
+
+// renames is one kind of mapping.
+type renames struct {
+	flag string
+	all  map[string]string
+	// flagged are the sources that the command line names. The configuration's apply to many backups.
+	flagged []string
+}
+
+func parseRequest(cfg *config.Config, opts Options) (r request, err error) {
+	switch {
+	case opts.SchemaAsAttach && cfg.General.RestoreSchemaOnCluster != "":
+		return r, errors.New("--restore-schema-as-attach works on this server's files, and so excludes restore_schema_on_cluster")
+	case opts.SchemaAsAttach && !opts.wantsSchema():
+		return r, errors.New("--restore-schema-as-attach restores definitions, which --data alone does not: add --schema")
+	case opts.DropOnly && (opts.Data || opts.SchemaAsAttach || opts.kinds() != extras.Kinds{}):
+		return r, errors.New("--drop-only restores nothing: leave out --data, --restore-schema-as-attach, --rbac, --configs and --named-collections")
+	}
+	r.skip = selector.NewSkip(cfg.ClickHouse)
+	if r.tables, err = selector.ParseTables(opts.Tables); err != nil {
+		return r, err
+	}
+	if r.partitions, err = selector.ParsePartitions(opts.Partitions); err != nil {
+		return r, err
+	}
+	if r.projections, err = selector.ParseProjections(opts.SkipProjections); err != nil {
+		return r, err
+	}
+	if r.databases, err = parseRenames("--restore-database-mapping", cfg.General.RestoreDatabaseMapping, opts.DatabaseMapping); err != nil {
+		return r, err
+	}
+	r.tableNames, err = parseRenames("--restore-table-mapping", cfg.General.RestoreTableMapping, opts.TableMapping)
+	return r, err
+}
+
+func parseRenames(flag string, configured map[string]string, lists []string) (renames, error) {
+	r := renames{flag: flag, all: map[string]string{}}
+	maps.Copy(r.all, configured)
+	for _, list := range lists {
+		for _, item := range splitUnquoted(list, ',') {
+			if strings.TrimSpace(item) == "" {
+				continue
+			}
+			sides := splitUnquoted(item, ':')
+			if len(sides) != 2 {
+				return r, errors.Errorf("%s %q: write source:target, with backticks round a name that holds a colon or a comma", flag, item)
+			}
+			source := strings.TrimSpace(sides[0])
+			r.all[source], r.flagged = strings.TrimSpace(sides[1]), append(r.flagged, unquote(source))
+		}
+	}
+	plain := make(map[string]string, len(r.all))
+	for source, target := range r.all {
+		if unquote(source) == "" || slices.ContainsFunc(splitUnquoted(target, '.'), func(s string) bool { return unquote(s) == "" }) {
+			return r, errors.Errorf("%s %q: a name is empty", flag, source+":"+target)
+		}
+		if _, overridden := plain[unquote(source)]; !overridden || configured[source] != target {
+			plain[unquote(source)] = target
+		}
+	}
+	r.all = plain
+	return r, nil
+}
+
+// splitUnquoted cuts text at each separator outside a pair of backticks.
+func splitUnquoted(text string, separator byte) []string {
+	var pieces []string
+	start, paired := 0, strings.Count(text, "`")%2 == 0
+	for i, quoted := 0, false; i < len(text); i++ {
+		switch {
+		case text[i] == '`' && paired:
+			quoted = !quoted
+		case text[i] == separator && !quoted:
+			pieces, start = append(pieces, text[start:i]), i+1
+		}
+	}
+	return append(pieces, text[start:])
+}
+
+// unquote removes the backticks round each dotted piece of a name.
+func unquote(name string) string {
+	pieces := splitUnquoted(name, '.')
+	for i, piece := range pieces {
+		if len(piece) >= 2 && piece[0] == '`' && piece[len(piece)-1] == '`' {
+			pieces[i] = piece[1 : len(piece)-1]
+		}
+	}
+	return strings.Join(pieces, ".")
+}
+
+// mapping resolves both kinds of mapping against the objects of a backup.
+func (r request) mapping(meta *metadata.Backup) (ddl.Mapping, error) {
+	m := ddl.Mapping{Databases: map[string]string{}, Tables: map[ddl.Name]ddl.Name{}}
+	for source, target := range r.databases.all {
+		m.Databases[source] = unquote(target)
+	}
+	databases, tables := map[string]bool{}, map[string]bool{}
+	for _, database := range meta.Databases {
+		databases[database.Name] = true
+	}
+	for _, name := range slices.Concat(meta.Tables, meta.OmittedTables, meta.MissingTables) {
+		databases[name.Database] = true
+		to := ddl.Name{Database: m.Database(name.Database), Table: name.Table}
+		for _, key := range []string{name.String(), to.String(), name.Table} {
+			if target, ok := r.tableNames.all[key]; ok {
+				tables[key], to = true, mapTable(name, to.Database, key, target)
+				break
+			}
+		}
+		m.Tables[ddl.Name(name)] = to
+	}
+	if err := r.databases.requireMatch(databases); err != nil {
+		return m, err
+	}
+	return m, r.tableNames.requireMatch(tables)
+}
+
+// mapTable reads the target of a table mapping, which is table or database.table.
+// database is where the database mapping alone would put the table.
+func mapTable(source metadata.TableName, database, key, target string) ddl.Name {
+	pieces := splitUnquoted(target, '.')
+	if len(pieces) == 1 || key == source.Table && strings.Contains(key, ".") {
+		return ddl.Name{Database: database, Table: unquote(target)}
+	}
+	for _, known := range []string{source.Database, database} {
+		if table, ok := strings.CutPrefix(target, known+"."); ok {
+			return ddl.Name{Database: database, Table: unquote(table)}
+		}
+	}
+	if unquote(pieces[0]) != source.Database {
+		database = unquote(pieces[0])
+	}
+	return ddl.Name{Database: database, Table: unquote(strings.Join(pieces[1:], "."))}
+}
+
+// requireMatch refuses a flag that renames nothing: after a slip in the source's
+// name, the restore would replace the original in place of making a copy.
+func (r renames) requireMatch(present map[string]bool) error {
+	absent := slices.DeleteFunc(slices.Clone(r.flagged), func(source string) bool { return present[source] })
+	switch len(absent) {
+	case 0:
+	case len(r.flagged):
+		return errors.Errorf("%s names %q, which the backup does not hold: `tables --local-backup` lists its tables", r.flag, absent)
+	default:
+		log.Warn().Msgf("%s names %q, which the backup does not hold", r.flag, absent)
+	}
+	return nil
+}

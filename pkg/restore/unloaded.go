@@ -1,0 +1,136 @@
+package restore
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// whileDetached runs change between DETACH TABLE and ATTACH TABLE. If the process
+// dies meanwhile, the next restore of this backup attaches the table again.
+func (r *restorer) whileDetached(ctx context.Context, o *object, change func() error) error {
+	e := r.journal.get(o.target)
+	e.Unloaded = true
+	if err := r.journal.put(e); err != nil {
+		return err
+	}
+	// From here on, stopping would leave the table detached.
+	ctx = context.WithoutCancel(ctx)
+	if err := r.ch.Unload(ctx, o.target); err != nil {
+		return errors.WithMessage(err, "detach the table")
+	}
+	changed := change()
+	if err := r.ch.Load(ctx, o.target); err != nil {
+		return fsutil.First(changed, errors.WithMessage(err, "attach the table"))
+	}
+	e = r.journal.get(o.target)
+	e.Unloaded = false
+	return fsutil.First(changed, r.journal.put(e))
+}
+
+func (r *restorer) checkRestoreAsAttach(o *object, now contents) error {
+	replicated := o.statement.Replicated()
+	if !r.opts.wantsSchema() {
+		replicated = o.existing.Replicated()
+	}
+	switch {
+	case !r.cfg.ClickHouse.RestoreAsAttach || len(o.parts) == 0 || r.leavesDetached(o):
+		return nil
+	case o.where.ReplicatedDatabase:
+		return errors.New("a Replicated database detaches no table for a moment: turn off clickhouse.restore_as_attach")
+	case replicated && !r.ch.Version().AtLeast(21, 7):
+		return errors.New("clickhouse.restore_as_attach needs ClickHouse 21.7 for a Replicated table: turn it off")
+	case !r.opts.wantsSchema() && now.rows > 0 && r.journal.get(o.target).State == "":
+		return errors.New("clickhouse.restore_as_attach needs an empty table: turn it off to add rows")
+	}
+	return nil
+}
+
+// loadStaged moves the staged parts into the folder of the detached table, which
+// then loads them under the names they had.
+func (r *restorer) loadStaged(ctx context.Context, f *filling) error {
+	replica, replicated := r.server.replicas[f.target]
+	for _, p := range f.pending {
+		if filepath.Base(p.staged) != p.Name {
+			return r.attach(ctx, f) // detached/ holds one of the names, so they cannot all be kept
+		}
+	}
+	loadable := false
+	err := r.whileDetached(ctx, f.object, func() (err error) {
+		// The empty parts that TRUNCATE leaves for a while would cover those of the same blocks.
+		if loadable, err = holdsNoParts(f.folders); err != nil || !loadable {
+			return err
+		}
+		for _, p := range f.pending {
+			if err := os.Rename(p.staged, filepath.Join(filepath.Dir(filepath.Dir(p.staged)), p.Name)); err != nil {
+				return errors.WithStack(err)
+			}
+			p.attached, p.newName = true, p.Name
+			f.task.Add(p.Size)
+		}
+		if replicated {
+			return errors.WithMessage(r.ch.ForgetReplica(context.WithoutCancel(ctx), replica), "drop its replica")
+		}
+		return nil
+	})
+	switch {
+	case err != nil:
+		return err
+	case !loadable:
+		return r.attach(ctx, f)
+	case replicated:
+		return errors.WithMessage(r.ch.RegisterReplica(ctx, f.target), "restore its replica")
+	}
+	return nil
+}
+
+func holdsNoParts(folders []dataFolder) (bool, error) {
+	for _, folder := range folders {
+		entries, err := os.ReadDir(folder.path)
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return false, errors.WithStack(err)
+		}
+		for _, entry := range entries {
+			if _, err := parsePartName(entry.Name()); err == nil {
+				return false, nil
+			}
+		}
+	}
+	return true, nil
+}
+
+// redefine replaces the .sql file of a table, which keeps its folder, its UUID and
+// its replica. The rows stay too, unless the backup's take their place.
+func (r *restorer) redefine(ctx context.Context, o *object) error {
+	disk, _ := r.repo.Disk(metadata.DefaultDisk)
+	file := filepath.Join(disk.Path, o.existing.MetadataPath)
+	if filepath.IsAbs(o.existing.MetadataPath) {
+		_, file = r.server.localPath(o.existing.MetadataPath)
+	}
+	old, err := os.ReadFile(file)
+	if err != nil {
+		return errors.Wrap(err, "read its definition")
+	}
+	stored, err := ddl.Parse(string(old))
+	if err != nil {
+		return errors.WithMessage(err, file)
+	}
+	if r.opts.wantsData() && holdsRows(o.existing.Engine) {
+		if err := r.atAnySize(ctx, func(anySize bool) error { return r.ch.Truncate(ctx, o.target, anySize) }); err != nil {
+			return errors.WithMessage(err, "remove its rows")
+		}
+	}
+	definition := o.statement.WithVerb(ddl.Attach).WithName(stored.Name).String() + "\n"
+	err = r.whileDetached(ctx, o, func() error { return r.repo.Owner.WriteFileSync(file, []byte(definition)) })
+	if err == nil || !r.journal.get(o.target).Unloaded {
+		return err
+	}
+	// A file that the server cannot load would also stop its next start.
+	return fsutil.First(r.repo.Owner.WriteFileSync(file, old), err, r.ch.Load(context.WithoutCancel(ctx), o.target))
+}
