@@ -16,7 +16,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const dataFolder = "clickhouse/data"
+const (
+	dataFolder = "clickhouse/data"
+	// fullServerVariable names a clickhouse program to run in place of libchdb.
+	fullServerVariable = "TEST_CLICKHOUSE_BIN"
+)
 
 //go:embed *.xml.tmpl
 var templateFiles embed.FS
@@ -156,6 +160,11 @@ func (c *ClickHouse) command() (*exec.Cmd, error) {
 		cmd := exec.CommandContext(context.Background(), program, "--config-file="+filepath.Join(c.ConfigDir, "config.xml"))
 		cmd.Env = baseEnviron(c.Dir)
 		return cmd, errors.Wrap(err, "install the package clickhouse-server")
+	}
+	if program := os.Getenv(fullServerVariable); program != "" {
+		cmd := exec.CommandContext(context.Background(), program, "server", "--config-file="+filepath.Join(c.ConfigDir, "config.xml"))
+		cmd.Env = append(baseEnviron(c.Dir), "CLICKHOUSE_WATCHDOG_ENABLE=0") // or a kill would reach only the watchdog
+		return cmd, nil
 	}
 	library, err := libchdb()
 	if err != nil {

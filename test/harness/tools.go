@@ -48,8 +48,10 @@ var buildBinary = sync.OnceValues(func() (string, error) {
 
 // Fetch puts the servers that tests need into the cache, so that no test has to wait for them.
 func Fetch() error {
-	if _, err := libchdb(); err != nil {
-		return err
+	if os.Getenv(fullServerVariable) == "" {
+		if _, err := libchdb(); err != nil {
+			return err
+		}
 	}
 	_, err := s3Program()
 	return err
