@@ -13,10 +13,14 @@ IN_TEST  := cd test && BACKUP_BIN='$(abspath $(BIN))'
 
 export CGO_ENABLED := 0
 
-.PHONY: build servers test test-unit test-e2e test-services demo faults bench lint
+.PHONY: build docs servers test test-unit test-e2e test-services demo faults bench lint
 
 build:
 	go build -ldflags='$(LDFLAGS)' -o $(BIN) ./cmd/clickhouse-backup
+
+# Writes docs/commands.md, docs/configuration.md and the man page from the code.
+docs:
+	UPDATE_DOCS=1 $(GO_TEST) -run=TestReference ./pkg/command ./pkg/config
 
 # Puts ClickHouse, and an S3 server unless minio is on PATH, into the user's cache.
 servers:

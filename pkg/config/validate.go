@@ -79,6 +79,7 @@ func (c *Config) validateClickHouse() error {
 			"clickhouse.use_embedded_backup_restore needs a clickhouse.timeout of 4h or more"),
 		check(!ch.UseEmbeddedBackupRestore || !ch.FreezeByPart,
 			"clickhouse.use_embedded_backup_restore and clickhouse.freeze_by_part exclude each other"),
+		check(!ch.UseEmbeddedBackupRestore, "clickhouse.use_embedded_backup_restore is not supported: turn it off"),
 	)
 }
 
