@@ -3,7 +3,7 @@ package command
 // commands returns every command, in the order of the help text.
 func commands() []*command {
 	return []*command{
-		// create
+		createCommand(),
 
 		// upload
 

@@ -1,0 +1,238 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"time"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/extras"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/human"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/local"
+	"clickhouse-backup/pkg/internal/places"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/internal/prune"
+	"clickhouse-backup/pkg/internal/selector"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// CreateOptions says what a local backup holds. The zero value takes every table, under a name made from the time.
+type CreateOptions struct {
+	Name string
+	// Tables, Partitions and SkipProjections are the values of the flags of those names.
+	Tables          string
+	Partitions      []string
+	SkipProjections []string
+	// DiffFromRemote names a remote backup whose parts are left out of this one.
+	DiffFromRemote string
+	// Schema saves definitions and no rows.
+	Schema bool
+	// Each of these adds its kind of object. The Only forms also leave out all tables, unless Schema is set.
+	RBAC, RBACOnly                         bool
+	Configs, ConfigsOnly                   bool
+	NamedCollections, NamedCollectionsOnly bool
+	SkipCheckPartsColumns                  bool
+	// Resume allows a backup of the same name to be replaced, as general.use_resumable_state does.
+	Resume bool
+	// DryRun, if set, is given the plan, and nothing is changed.
+	DryRun io.Writer
+}
+
+func (o CreateOptions) wantsTables() bool {
+	return o.Schema || !o.RBACOnly && !o.ConfigsOnly && !o.NamedCollectionsOnly
+}
+
+// CreateResult describes a local backup.
+type CreateResult struct {
+	Name string
+	// Metadata is what was written. It is nil after a dry run.
+	Metadata *metadata.Backup
+	// WithoutRows are the tables that can hold rows and were saved without them.
+	WithoutRows []metadata.TableName
+}
+
+// Create makes a local backup, and then applies local retention. The backup appears whole or not at all, and one
+// that it replaces stays until then.
+func Create(ctx context.Context, cfg *config.Config, opts CreateOptions) (*CreateResult, error) {
+	p := places.New(cfg)
+	defer p.Close()
+	opts.Name = cmp.Or(opts.Name, layout.DefaultName(time.Now()))
+	b, unlock, err := p.LockBackup(ctx, opts.Name)
+	if err != nil {
+		return nil, err
+	}
+	opts.Name = b.Name
+	result, err := create(ctx, p, opts)
+	unlock()
+	if err != nil || opts.DryRun != nil {
+		return result, err
+	}
+	return result, prune.Local(ctx, p, prune.AfterCreate)
+}
+
+// creator is one run of create.
+type creator struct {
+	opts   CreateOptions
+	cfg    *config.Config
+	places *places.Places
+	ch     *clickhouse.Client
+	repo   *local.Repo
+	// final is the backup under its name, and out is where it is built: the same, or its draft.
+	final, out *local.Backup
+	meta       *metadata.Backup
+	// locate turns a path of the server's into a disk's name and the path here.
+	locate func(serverPath string) (disk, path string)
+
+	tables      selector.Tables
+	partitions  selector.Partitions
+	projections selector.Projections
+	skip        selector.Skip
+}
+
+// create expects a clean name whose lock is held.
+func create(ctx context.Context, p *places.Places, opts CreateOptions) (*CreateResult, error) {
+	started := time.Now()
+	c, err := newCreator(ctx, p, opts)
+	if err != nil {
+		return nil, errors.WithMessagef(err, "create %s", opts.Name)
+	}
+	result, err := c.run(ctx)
+	if err != nil || opts.DryRun != nil {
+		return result, errors.WithMessagef(err, "create %s", opts.Name)
+	}
+	log.Info().Str("backup", opts.Name).Str("operation", "create").Int("tables", len(c.meta.Tables)).
+		Str("size", human.Bytes(c.meta.DataSize+c.meta.ObjectDiskSize)).
+		Str("duration", time.Since(started).Round(time.Millisecond).String()).Msg("done")
+	return result, nil
+}
+
+func newCreator(ctx context.Context, p *places.Places, opts CreateOptions) (c *creator, err error) {
+	c = &creator{opts: opts, cfg: p.Config, places: p, skip: selector.NewSkip(p.Config.ClickHouse)}
+	if c.tables, err = selector.ParseTables(opts.Tables); err != nil {
+		return nil, err
+	}
+	if c.partitions, err = selector.ParsePartitions(opts.Partitions); err != nil {
+		return nil, err
+	}
+	if c.projections, err = selector.ParseProjections(opts.SkipProjections); err != nil {
+		return nil, err
+	}
+	if c.ch, err = p.ClickHouse(ctx); err != nil {
+		return nil, err
+	}
+	if c.repo, err = p.Local(ctx); err != nil {
+		return nil, err
+	}
+	c.final = c.repo.Backup(opts.Name)
+	c.meta = &metadata.Backup{Name: opts.Name, Version: metadata.Version, Tags: metadata.TagRegular, Tables: []metadata.TableName{}}
+	if c.meta.ClickHouseVersion, err = c.ch.Describe(ctx); err != nil {
+		return nil, err
+	}
+	c.describeDisks()
+	c.locate, err = c.ch.PathMapper(ctx)
+	return c, err
+}
+
+func (c *creator) describeDisks() {
+	c.meta.Disks, c.meta.DiskTypes, c.meta.DiskMetadataTypes = map[string]string{}, map[string]string{}, map[string]string{}
+	for _, disk := range c.repo.Disks {
+		c.meta.Disks[disk.Name], c.meta.DiskTypes[disk.Name] = disk.Path, disk.Type
+		if disk.MetadataType != "" {
+			c.meta.DiskMetadataTypes[disk.Name] = disk.MetadataType
+		}
+	}
+}
+
+func (c *creator) run(ctx context.Context) (*CreateResult, error) {
+	if c.cfg.ClickHouse.UseEmbeddedBackupRestore {
+		return nil, errors.New("clickhouse.use_embedded_backup_restore is not supported: set it to false")
+	}
+	replaces, err := c.checkName()
+	if err != nil {
+		return nil, err
+	}
+	plan, err := c.plan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if c.opts.DryRun != nil {
+		return &CreateResult{Name: c.opts.Name}, c.printPlan(ctx, plan, replaces)
+	}
+	if c.out = c.final; replaces {
+		c.out = c.final.Draft()
+	}
+	result, err := c.build(ctx, plan)
+	if err != nil {
+		return nil, fsutil.First(err, c.out.Remove())
+	}
+	return result, c.final.SettleDraft()
+}
+
+// checkName reports whether a complete backup has the name, and fails if that one must stay.
+func (c *creator) checkName() (replaces bool, err error) {
+	if deleted, err := c.final.SourceDeleted(); err != nil || deleted {
+		return false, fsutil.First(err, errors.New("an unfinished upload --delete-source holds the only copy of this backup: finish it with upload --resume, or use another name"))
+	}
+	if c.opts.DryRun == nil {
+		if err := c.final.SettleDraft(); err != nil {
+			return false, err
+		}
+	}
+	replaces, err = fsutil.Exists(c.final.Path(layout.Metadata))
+	if replaces && !c.opts.Resume && !c.cfg.General.UseResumableState {
+		return false, errors.New("a local backup of that name already exists: use another name, or --resume to make it again")
+	}
+	return replaces, err
+}
+
+// build fills c.out, and writes its metadata.json last.
+func (c *creator) build(ctx context.Context, plan *createPlan) (*CreateResult, error) {
+	if err := fsutil.First(c.out.Remove(), c.out.Owner().MkdirAll(c.out.Dir)); err != nil {
+		return nil, err
+	}
+	sizes, err := extras.Save(ctx, c.places, c.out, c.extraKinds())
+	if err != nil {
+		return nil, err
+	}
+	c.meta.RBACSize, c.meta.ConfigSize, c.meta.NamedCollectionsSize = sizes.RBAC, sizes.Configs, sizes.NamedCollections
+	sources, err := c.capture(ctx, plan)
+	if err != nil {
+		return nil, err
+	}
+	written, err := pool.Map(ctx, c.cfg.ClickHouse.MaxConnections, sources, func(_ context.Context, s *source) (int64, error) {
+		return c.out.WriteTable(s.doc)
+	})
+	if err != nil {
+		return nil, err
+	}
+	result := &CreateResult{Name: c.opts.Name, Metadata: c.meta}
+	for i, s := range sources {
+		c.meta.Tables = append(c.meta.Tables, s.doc.TableName)
+		c.meta.MetadataSize += written[i]
+		for _, size := range s.doc.Size {
+			c.meta.DataSize += size
+		}
+		if s.doc.RowsNotSaved != "" {
+			log.Warn().Str("backup", c.opts.Name).Msgf("table %s is saved without its rows: %s", s.doc.TableName, s.doc.RowsNotSaved)
+			result.WithoutRows = append(result.WithoutRows, s.doc.TableName)
+		}
+	}
+	c.meta.CreationDate = time.Now().UTC()
+	return result, c.out.WriteMetadata(c.meta)
+}
+
+func (c *creator) extraKinds() extras.Kinds {
+	o, always := c.opts, c.cfg.General
+	return extras.Kinds{
+		RBAC:             o.RBAC || o.RBACOnly || always.RBACBackupAlways,
+		Configs:          o.Configs || o.ConfigsOnly || always.ConfigBackupAlways,
+		NamedCollections: o.NamedCollections || o.NamedCollectionsOnly || always.NamedCollectionsBackupAlways,
+	}
+}

@@ -1,0 +1,145 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/internal/selector"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// createPlan is what the server held when create began.
+type createPlan struct {
+	// all is every table of the databases that were read, selected or not.
+	all     []clickhouse.Table
+	sources []*source
+}
+
+// source is a table on its way into the backup.
+type source struct {
+	// live is the table as the server last showed it. doc keeps the name that it had at the start.
+	live       clickhouse.Table
+	doc        *metadata.Table
+	partitions selector.PartitionSet
+}
+
+// plan selects the tables, and puts the databases and functions in c.meta.
+func (c *creator) plan(ctx context.Context) (*createPlan, error) {
+	plan := &createPlan{}
+	if !c.opts.wantsTables() {
+		return plan, nil
+	}
+	databases, err := c.ch.Databases(ctx)
+	if err != nil {
+		return nil, err
+	}
+	databases = slices.DeleteFunc(databases, func(d clickhouse.Database) bool { return c.skip.Database(d.Name) })
+	if plan.all, err = c.listTables(ctx, databases); err != nil {
+		return nil, err
+	}
+	if plan.sources, err = pool.Map(ctx, c.cfg.ClickHouse.MaxConnections, c.pick(plan.all), c.newSource); err != nil {
+		return nil, err
+	}
+	if len(plan.sources) == 0 && !c.cfg.General.AllowEmptyBackups {
+		return nil, errors.New("no tables for backup: check --tables and clickhouse.skip_tables, or set general.allow_empty_backups")
+	}
+	names := sourceNames(plan.sources)
+	if unmatched := c.tables.Unmatched(names); len(unmatched) > 0 {
+		log.Warn().Msgf("--tables %s selects no table", strings.Join(unmatched, ","))
+	}
+	if err := c.planDatabases(ctx, databases, names); err != nil {
+		return nil, err
+	}
+	c.meta.Functions, err = c.ch.SQLFunctions(ctx)
+	return plan, err
+}
+
+func (c *creator) listTables(ctx context.Context, databases []clickhouse.Database) ([]clickhouse.Table, error) {
+	var names []string
+	for _, d := range databases {
+		if !d.External() && !c.skip.Database(d.Name) {
+			names = append(names, d.Name)
+		}
+	}
+	return c.ch.TablesIn(ctx, names...)
+}
+
+// pick applies --tables and the skip_* keys.
+func (c *creator) pick(all []clickhouse.Table) []clickhouse.Table {
+	docs := make([]*metadata.Table, len(all))
+	byName := make(map[metadata.TableName]clickhouse.Table, len(all))
+	for i, t := range all {
+		docs[i], byName[t.TableName()] = &metadata.Table{TableName: t.TableName(), Query: t.Query}, t
+	}
+	var picked []clickhouse.Table
+	for _, doc := range selector.Pick(docs, c.tables, c.skip) {
+		picked = append(picked, byName[doc.TableName])
+	}
+	return picked
+}
+
+func (c *creator) newSource(ctx context.Context, t clickhouse.Table) (*source, error) {
+	s := &source{doc: &metadata.Table{TableName: t.TableName(), MetadataOnly: c.opts.Schema}}
+	return s, c.define(ctx, s, t)
+}
+
+// define makes s stand for the table t, with no data yet.
+func (c *creator) define(ctx context.Context, s *source, t clickhouse.Table) error {
+	query, err := c.tableQuery(t, s.doc.TableName)
+	if err != nil {
+		return errors.WithMessagef(err, "table %s", s.doc.TableName)
+	}
+	s.live = t
+	s.doc = &metadata.Table{
+		TableName: s.doc.TableName, UUID: t.UUID, Query: query, TotalBytes: t.TotalBytes, MetadataOnly: s.doc.MetadataOnly,
+		Parts: map[string][]metadata.Part{}, Size: map[string]int64{},
+	}
+	if t.HasParts() && !s.doc.MetadataOnly {
+		s.partitions, err = c.ch.SelectPartitions(ctx, c.partitions, s.doc)
+	}
+	return err
+}
+
+// planDatabases saves the databases that hold a selected table, and those that are selected whole.
+func (c *creator) planDatabases(ctx context.Context, all []clickhouse.Database, tables []metadata.TableName) error {
+	used := map[string]bool{}
+	for _, name := range tables {
+		used[name.Database] = true
+	}
+	wanted := slices.DeleteFunc(slices.Clone(all), func(d clickhouse.Database) bool { return !used[d.Name] && !c.tables.WholeDatabase(d.Name) })
+	saved, err := pool.Map(ctx, c.cfg.ClickHouse.MaxConnections, wanted, func(ctx context.Context, d clickhouse.Database) (metadata.Database, error) {
+		query, err := c.databaseQuery(ctx, d.Name)
+		if clickhouse.IsGone(err) {
+			return metadata.Database{}, nil // its tables are found to be gone in their turn
+		}
+		return metadata.Database{Name: d.Name, Engine: d.Engine, Query: query}, err
+	})
+	c.meta.Databases = slices.DeleteFunc(saved, func(d metadata.Database) bool { return d.Name == "" })
+	return err
+}
+
+func sourceNames(sources []*source) []metadata.TableName {
+	names := make([]metadata.TableName, len(sources))
+	for i, s := range sources {
+		names[i] = s.doc.TableName
+	}
+	return names
+}
+
+func (c *creator) printPlan(_ context.Context, plan *createPlan, _ bool) error {
+	var text strings.Builder
+	for _, s := range plan.sources {
+		fmt.Fprintf(&text, "save\ttable\t%s\n", s.doc.TableName)
+	}
+	_ = layout.Access
+	_, err := fmt.Fprint(c.opts.DryRun, text.String())
+	return errors.WithStack(err)
+}

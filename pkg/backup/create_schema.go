@@ -1,0 +1,60 @@
+package backup
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// tableQuery is the statement that a backup holds for t under the given name.
+func (c *creator) tableQuery(t clickhouse.Table, name metadata.TableName) (query string, err error) {
+	if query = t.Query; query == "" || ddl.HasHiddenSecret(query) {
+		if query, err = c.storedQuery(t.MetadataPath, ddl.Name(name)); err != nil {
+			return "", err
+		}
+	}
+	if name != t.TableName() {
+		statement, err := ddl.Parse(query)
+		if err != nil {
+			return "", err
+		}
+		query = statement.WithName(ddl.Name(name)).String()
+	}
+	// ATTACH makes a view without an inner table of its own, since that is an entry of the backup.
+	if rest, isView := strings.CutPrefix(query, "CREATE MATERIALIZED VIEW"); isView {
+		return "ATTACH MATERIALIZED VIEW" + rest, nil
+	}
+	return query, nil
+}
+
+func (c *creator) databaseQuery(ctx context.Context, name string) (string, error) {
+	query, err := c.ch.DatabaseQuery(ctx, name)
+	if err != nil || !ddl.HasHiddenSecret(query) {
+		return query, err
+	}
+	query, err = c.storedQuery(filepath.Join("metadata", layout.Escape(name)+".sql"), ddl.Name{Database: name})
+	return query, errors.WithMessagef(err, "database %s", name)
+}
+
+// storedQuery reads a definition from the server's own file, which has the secrets that the system tables hide.
+func (c *creator) storedQuery(serverPath string, name ddl.Name) (string, error) {
+	path := filepath.Join(c.meta.Disks[metadata.DefaultDisk], serverPath)
+	if filepath.IsAbs(serverPath) {
+		if _, path = c.locate(serverPath); path == "" {
+			path = serverPath
+		}
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return "", errors.Wrap(err, "the server hides part of its definition (allow this user displaySecretsInShowAndSelect, or make its file readable)")
+	}
+	return ddl.FromFile(string(content), name)
+}
