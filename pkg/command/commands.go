@@ -24,7 +24,9 @@ func commands() []*command {
 		cleanRemoteBrokenCommand(),
 		cleanBrokenRetentionCommand(),
 
-		// server
+		watchCommand(),
+		serverCommand(),
+		clusterCommand(),
 
 		doctorCommand(),
 		defaultConfigCommand(),

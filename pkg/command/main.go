@@ -51,7 +51,7 @@ func Main(args []string) int {
 		if c.command.daemon {
 			return run(progress.Observe(ctx, console.LogProgress))
 		}
-		return run(progress.Observe(ctx, screen.Bar))
+		return c.withCallback(run)(progress.Observe(ctx, screen.Bar))
 	}
 	return report(runUntilSignal(func(ctx context.Context) error { return s.run(ctx, args) }, &daemon))
 }

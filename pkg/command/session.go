@@ -11,6 +11,7 @@ import (
 
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/places"
+	"clickhouse-backup/pkg/internal/watch"
 )
 
 const program = "clickhouse-backup"
@@ -58,6 +59,8 @@ type call struct {
 	overrides  []string
 	config     *config.Config
 	stdout     io.Writer
+	// track is set when a server runs the line, and reports the steps of a watch.
+	track watch.Tracker
 }
 
 // arg returns the nth argument, or "" if there are fewer.

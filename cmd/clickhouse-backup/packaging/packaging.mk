@@ -4,7 +4,7 @@ PREFIX    ?= /usr/local
 DIST      ?= dist
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 FORMATS   ?= deb rpm
-NFPM      ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.49.1
+NFPM      ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.46.0
 TAR       ?= tar
 VERSION   ?= $(shell sed -n 's/^var Version = "\(.*\)"/\1/p' pkg/metadata/backup.go)
 # Every date in an archive is that of the commit, so that two builds of it give the same bytes.

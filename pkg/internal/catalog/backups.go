@@ -72,6 +72,14 @@ func remoteEntries(ctx context.Context, p *places.Places) ([]remote.Entry, error
 // Complete reports whether the backup is neither broken nor partial.
 func (b Backup) Complete() bool { return b.Meta != nil && !b.Meta.HasTag(metadata.TagPartial) }
 
+// Created is when the backup's data was saved, as far as that is known.
+func (b Backup) Created() time.Time {
+	if b.Meta == nil || b.Meta.CreationDate.IsZero() {
+		return b.Time
+	}
+	return b.Meta.CreationDate
+}
+
 // Size is what the backup takes in its location, or 0 if it is broken.
 func (b Backup) Size() int64 {
 	m := b.Meta

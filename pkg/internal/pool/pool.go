@@ -5,14 +5,12 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sync/errgroup"
 )
 
 // Each calls fn for every item, in order of starting, from at most workers
 // goroutines. The first error cancels the rest and is returned.
 func Each[T any](ctx context.Context, workers int, items []T, fn func(context.Context, T) error) error {
-	group, ctx := errgroup.WithContext(ctx)
+	group, ctx := newGroup(ctx)
 	var next atomic.Int64
 	for range min(max(workers, 1), len(items)) {
 		group.Go(func() error {
@@ -68,7 +66,7 @@ func (s *Slots) Run(ctx context.Context, n int, fn func(ctx context.Context, i i
 		defer s.release()
 		return fn(ctx, 0)
 	}
-	group, ctx := errgroup.WithContext(ctx)
+	group, ctx := newGroup(ctx)
 	s.turn.Lock()
 	for i := range n {
 		if err := s.take(ctx); err != nil {

@@ -36,7 +36,7 @@ func (in *instance) measure(ctx context.Context, cfg *config.Config, cmd *Comman
 			in.metrics.AddFailedParts(b.Meta.BrokenParts)
 		}
 		if cmd.Verifies && b.Complete() {
-			in.metrics.SetVerified(created(b))
+			in.metrics.SetVerified(b.Created())
 		}
 	}
 	return err
@@ -100,7 +100,7 @@ func (in *instance) list(ctx context.Context, p *places.Places, local, remote bo
 		}
 		measured := make([]metrics.Backup, len(backups))
 		for i, b := range backups {
-			measured[i] = metrics.Backup{Created: created(b), Stored: b.Time, Size: b.Size(), Broken: b.Meta == nil, Partial: !b.Complete()}
+			measured[i] = metrics.Backup{Created: b.Created(), Stored: b.Time, Size: b.Size(), Broken: b.Meta == nil, Partial: !b.Complete()}
 		}
 		place.record(measured, began)
 		all = append(all, backups...)

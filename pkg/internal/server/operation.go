@@ -3,10 +3,12 @@ package server
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pkg/errors"
@@ -174,7 +176,8 @@ func contain(ctx context.Context, work func(context.Context) error) (err error) 
 	defer func() {
 		if value := recover(); value != nil {
 			log.Error().Msgf("panic: %v\n%s", value, debug.Stack())
-			err = errors.Errorf("internal error, please report it with the log: %v", value)
+			summary, _, _ := strings.Cut(fmt.Sprint(value), "\n")
+			err = errors.Errorf("internal error, please report it with the log: %s", summary)
 		}
 	}()
 	return work(ctx)

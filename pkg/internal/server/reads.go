@@ -96,7 +96,7 @@ func (in *instance) serveList(r *request, p *places.Places) error {
 }
 
 func backupRow(b catalog.Backup) wire.Backup {
-	row := wire.Backup{Name: b.Name, Created: created(b).Local().Format(wire.TimeLayout), Size: b.Size(), Location: b.Location, Desc: b.Description()}
+	row := wire.Backup{Name: b.Name, Created: b.Created().Local().Format(wire.TimeLayout), Size: b.Size(), Location: b.Location, Desc: b.Description()}
 	if m := b.Meta; m != nil {
 		row.DataSize, row.ObjectDiskSize, row.MetadataSize, row.CompressedSize = m.DataSize, m.ObjectDiskSize, m.MetadataSize, m.CompressedSize
 		row.RBACSize, row.ConfigSize, row.NamedCollectionSize = m.RBACSize, m.ConfigSize, m.NamedCollectionsSize
@@ -105,14 +105,6 @@ func backupRow(b catalog.Backup) wire.Backup {
 		row.Desc = "broken (" + row.Desc + ")" // clients pick bases by this word
 	}
 	return row
-}
-
-// created is when a backup's data was saved, as far as that is known.
-func created(b catalog.Backup) time.Time {
-	if b.Meta == nil || b.Meta.CreationDate.IsZero() {
-		return b.Time
-	}
-	return b.Meta.CreationDate
 }
 
 func serveTables(_ *instance, r *request, p *places.Places) error {

@@ -84,14 +84,8 @@ func newServer(opts Options) *server {
 func Run(ctx context.Context, opts Options) error {
 	s := newServer(opts)
 	defer s.socket.close()
-	current, cfg, err := s.prepare(ctx)
-	if err != nil {
-		return err
-	}
-	if err := awaitClickHouse(ctx, cfg); err != nil {
-		if ctx.Err() != nil {
-			return nil
-		}
+	current, cfg, err := s.awaitClickHouse(ctx)
+	if current == nil {
 		return err
 	}
 	for first := true; ; first = false {

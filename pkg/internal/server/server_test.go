@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/internal/watch"
 	"clickhouse-backup/pkg/internal/wire"
 )
@@ -166,7 +167,9 @@ func TestWaitReportsTheOutcome(t *testing.T) {
 	assert.Equal(t, 2, strings.Count(r.expect(200, "POST /backup/actions?wait", `{"command":"create a"}{"command":"upload a"}`), `"success"`))
 	r.run = func(context.Context) error { return errors.New("disk full") }
 	assert.Contains(t, r.expect(500, "POST /backup/upload/a?wait=1", ""), `"error":"disk full","operation_id":"`)
-	r.run = func(context.Context) error { panic("a bug") }
+	r.run = func(ctx context.Context) error {
+		return pool.Each(ctx, 2, []int{1, 2}, func(context.Context, int) error { panic("a bug") })
+	}
 	assert.Contains(t, r.expect(500, "POST /backup/upload/a?wait=1", ""), "internal error")
 	assert.Contains(t, r.expect(200, "GET /metrics", ""), "clickhouse_backup_failed_uploads 2\n")
 }

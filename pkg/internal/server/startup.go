@@ -18,26 +18,33 @@ import (
 )
 
 const (
-	// loginPause is the wait between refused logins. A new pod's ClickHouse can answer before it has its users.
-	loginPause = 5 * time.Second
+	// The wait between logins doubles up to loginPause. A refused one is tried again too, since a new pod's ClickHouse
+	// can answer before it has its users.
+	firstLoginPause = 250 * time.Millisecond
+	loginPause      = 5 * time.Second
 	// setupTimeout bounds the statements that run while the port does not answer.
 	setupTimeout = 30 * time.Second
 )
 
-// awaitClickHouse returns once ClickHouse accepts the login, or with the error of ctx.
-func awaitClickHouse(ctx context.Context, cfg *config.Config) error {
-	for {
-		client, err := clickhouse.Connect(ctx, cfg.ClickHouse)
-		if err == nil {
-			return client.Close()
-		} else if ctx.Err() != nil {
-			return err
+// awaitClickHouse returns the first instance once ClickHouse accepts the login, or none if ctx ends first. Each try
+// reads the configuration again, so that a corrected address or password needs no restart.
+func (s *server) awaitClickHouse(ctx context.Context) (*instance, *config.Config, error) {
+	for pause := firstLoginPause; ; pause = min(2*pause, loginPause) {
+		in, cfg, err := s.prepare(ctx)
+		if err != nil {
+			return nil, nil, err
 		}
-		log.Error().Err(err).Msgf("trying again in %s", loginPause)
+		client, err := clickhouse.ConnectOnce(ctx, cfg.ClickHouse)
+		if err == nil {
+			_ = client.Close()
+			return in, cfg, nil
+		} else if ctx.Err() == nil {
+			log.Warn().Msgf("%v; trying again in %s", err, pause)
+		}
 		select {
 		case <-ctx.Done():
-			return err
-		case <-time.After(loginPause):
+			return nil, nil, nil
+		case <-time.After(pause):
 		}
 	}
 }

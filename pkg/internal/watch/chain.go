@@ -17,6 +17,8 @@ type chain struct {
 	names                             names
 	clock                             clock
 	fullByRebase, deletePreviousCycle bool
+	// failed names the backups whose run failed although they were published, as when they do not pass --verify.
+	failed []string
 }
 
 // state is a chain as the remote storage has it.
@@ -32,7 +34,9 @@ type state struct {
 func (c *chain) read(all []Backup, now time.Time) state {
 	byName := make(map[string]Backup, len(all))
 	for _, b := range all {
-		byName[b.Name] = b
+		if !slices.Contains(c.failed, b.Name) {
+			byName[b.Name] = b
+		}
 	}
 	var s state
 	for _, b := range slices.SortedStableFunc(slices.Values(all), func(a, b Backup) int { return a.Created.Compare(b.Created) }) {
@@ -73,6 +77,7 @@ func (c *chain) turn(ctx context.Context, site Site) error {
 		c.clock.ended(start, "", "")
 		return errors.WithMessage(err, "list remote backups")
 	}
+	c.failed = slices.DeleteFunc(c.failed, func(name string) bool { return !listed(all, name) })
 	s := c.read(all, start)
 	k, due := c.clock.due(start, s)
 	if !due {
@@ -97,29 +102,50 @@ func (c *chain) make(ctx context.Context, site Site, s state, name string, k kin
 		base = s.base.Name
 	}
 	if err := site.CreateRemote(ctx, name, base); err != nil {
+		c.failed = append(c.failed, name)
 		if ctx.Err() == nil { // a cancelled upload stays, to be resumed
-			err = stderrors.Join(err, discard(ctx, site, name))
+			err = stderrors.Join(err, c.tidy(ctx, site, name))
 		}
 		return false, errors.WithMessage(err, name)
 	}
-	err := site.DeleteLocal(ctx, name)
+	err := c.tidy(ctx, site, name)
 	if k == full {
 		err = stderrors.Join(err, c.startCycle(ctx, site, s, name, base))
 	}
 	return true, errors.WithMessagef(err, "after %s", name)
 }
 
-// discard removes what a failed run left, so that failures do not fill the disk or the bucket. A partial backup
-// holds good tables, and stays until retention expires it.
-func discard(ctx context.Context, site Site, name string) error {
-	if err := site.DeleteLocal(ctx, name); err != nil {
+// tidy deletes the local copy of the backup that has just been tried, and what failed or interrupted runs of the chain
+// left on this host and in the bucket, so that they fill neither. A partial backup holds good tables, and stays until
+// retention expires it.
+func (c *chain) tidy(ctx context.Context, site Site, tried string) error {
+	locals, err := site.ListLocal(ctx)
+	if err != nil {
 		return err
+	}
+	var errs []error
+	gone := []string{tried}
+	for _, b := range locals {
+		if _, member := c.names.kindOf(Backup{Name: b.Name}); b.Name != tried && (!member || !b.Unfinished) {
+			continue
+		}
+		if err := site.DeleteLocal(ctx, b.Name); err != nil {
+			errs, gone = append(errs, err), slices.DeleteFunc(gone, func(name string) bool { return name == b.Name })
+		} else {
+			gone = append(gone, b.Name)
+		}
 	}
 	all, err := site.List(ctx)
-	if err != nil || !slices.ContainsFunc(all, func(b Backup) bool { return b.Name == name && b.Broken }) {
-		return err
+	for _, b := range all {
+		if b.Broken && slices.Contains(gone, b.Name) {
+			errs = append(errs, site.DeleteRemote(ctx, b.Name))
+		}
 	}
-	return site.DeleteRemote(ctx, name)
+	return stderrors.Join(append(errs, err)...)
+}
+
+func listed(all []Backup, name string) bool {
+	return slices.ContainsFunc(all, func(b Backup) bool { return b.Name == name })
 }
 
 // startCycle makes a new full backup stand alone, and only then deletes the earlier cycles if the schedule says so.
@@ -137,7 +163,7 @@ func (c *chain) startCycle(ctx context.Context, site Site, before state, name, b
 		return err
 	}
 	for _, old := range slices.Backward(before.members) {
-		if old.Name == name || !slices.ContainsFunc(all, func(b Backup) bool { return b.Name == old.Name }) {
+		if old.Name == name || !listed(all, old.Name) {
 			continue
 		}
 		if err := site.DeleteRemote(ctx, old.Name); err != nil {

@@ -25,16 +25,23 @@ type Backup struct {
 	Broken, Partial bool
 }
 
+// LocalBackup is one backup on this host.
+type LocalBackup struct {
+	Name string
+	// Unfinished means that its create or its upload began and has not completed.
+	Unfinished bool
+}
+
 // Site is where the backups are made.
 type Site interface {
 	// Timetable reads the present settings.
 	Timetable(ctx context.Context) (Timetable, error)
 	// List returns all remote backups.
 	List(ctx context.Context) ([]Backup, error)
+	ListLocal(ctx context.Context) ([]LocalBackup, error)
 	// CreateRemote makes and uploads a backup, as an increment on base unless that is empty.
 	CreateRemote(ctx context.Context, name, base string) error
 	Rebase(ctx context.Context, name string) error
-	// DeleteLocal succeeds if there is no such backup.
 	DeleteLocal(ctx context.Context, name string) error
 	DeleteRemote(ctx context.Context, name string) error
 }

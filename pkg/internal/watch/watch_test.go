@@ -38,6 +38,13 @@ type scriptedSite struct {
 func (s *scriptedSite) Timetable(context.Context) (Timetable, error) { return s.timetable, nil }
 func (s *scriptedSite) List(context.Context) ([]Backup, error)       { return slices.Clone(s.remote), nil }
 
+func (s *scriptedSite) ListLocal(context.Context) (backups []LocalBackup, _ error) {
+	for _, name := range s.local {
+		backups = append(backups, LocalBackup{Name: name, Unfinished: true})
+	}
+	return append(backups, LocalBackup{Name: "by-hand", Unfinished: true}, LocalBackup{Name: "full-010101"}), nil
+}
+
 func (s *scriptedSite) CreateRemote(_ context.Context, name, base string) error {
 	s.calls = append(s.calls, strings.TrimSpace(name+" "+base))
 	s.local = append(s.local, name)
@@ -65,6 +72,9 @@ func (s *scriptedSite) Rebase(_ context.Context, name string) error {
 }
 
 func (s *scriptedSite) DeleteLocal(_ context.Context, name string) error {
+	if !slices.Contains(s.local, name) {
+		s.calls = append(s.calls, "delete somebody else's "+name)
+	}
 	s.local = slices.DeleteFunc(s.local, func(n string) bool { return n == name })
 	return nil
 }
@@ -139,6 +149,19 @@ func TestADateInTheFutureDoesNotStopBackups(t *testing.T) {
 func TestFailuresPauseLongerAndLeaveNothingBehind(t *testing.T) {
 	site := scriptedSite{timetable: hourly(), fail: map[string]Backup{"full-000000": {Broken: true}, "full-000011": {Partial: true}}}
 	site.expect(t, 90*time.Minute, "full-000000", "delete full-000000", "full-000011", "full-000032", "increment-010032 full-000032")
+}
+
+func TestABackupThatFailedAfterItsUploadIsNoBase(t *testing.T) {
+	site := scriptedSite{timetable: hourly(), fail: map[string]Backup{"increment-010000": {}}}
+	site.expect(t, 90*time.Minute, "full-000000", "increment-010000 full-000000", "increment-010011 full-000000")
+}
+
+func TestAnInterruptedRunIsClearedAfterTheNext(t *testing.T) {
+	site := scriptedSite{timetable: hourly(), local: []string{"full-230000"}, remote: []Backup{
+		{Name: "full-230000", Created: ago(time.Hour), Broken: true},
+		{Name: "full-235900", Created: ago(time.Minute), Broken: true}, // another replica's
+	}}
+	site.expect(t, time.Minute, "full-000000", "delete full-230000")
 }
 
 func TestAnEditedTimetableTakesEffect(t *testing.T) {

@@ -1,0 +1,38 @@
+package command
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/callback"
+	"clickhouse-backup/pkg/internal/cmdline"
+)
+
+// reportedCommands tell general.callback_url how they ended.
+var reportedCommands = []string{
+	"create", "create_remote", "upload", "download", "restore", "restore_remote", "verify", "delete", "prune", "rebase", "rebalance",
+	"clean", "clean_local_broken", "clean_remote_broken", "clean_broken_retention",
+}
+
+// withCallback adds the callback to a command that has one. A dry run has none.
+func (c *call) withCallback(run func(context.Context) error) func(context.Context) error {
+	if !slices.Contains(reportedCommands, c.command.name) || c.planOutput() != nil {
+		return run
+	}
+	return func(ctx context.Context) error { return runAndCallBack(ctx, c.config.General, c.line, run) }
+}
+
+// runAndCallBack returns only when the callback has been answered or has timed out, so that no exit cuts it short.
+func runAndCallBack(ctx context.Context, general config.General, line []string, run func(context.Context) error) error {
+	start := time.Now()
+	err := run(ctx)
+	status, text := callback.Outcome(ctx, err)
+	callback.Send(ctx, general, nil, callback.Result{
+		Status: status, Error: text, OperationID: uuid.NewString(), Command: cmdline.Join(line), Duration: time.Since(start).String(),
+	})
+	return err
+}
