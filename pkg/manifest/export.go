@@ -20,6 +20,8 @@ import (
 // Header is what a manifest holds besides its objects.
 type Header struct {
 	Backup, UploadID string
+	// Document is a copy of metadata.json, from which a damaged one can be mended.
+	Document []byte
 	// Tables is the index of parts: one record for each table's document key.
 	Tables map[string][]byte
 	// Superseded are documents now in the store that are about to be replaced.
@@ -116,6 +118,7 @@ func (x *export) header(h Header) error {
 	errs := []error{
 		x.put(metaBucket, "backup_name", []byte(h.Backup)),
 		x.put(metaBucket, "created_at", []byte(time.Now().UTC().Format(time.RFC3339))),
+		x.put(metaBucket, string(documentKey), h.Document),
 		x.put(metaBucket, "total_files", binary.AppendVarint(nil, x.files)),
 		x.put(metaBucket, string(uploadIDKey), []byte(h.UploadID)),
 		x.put(metaBucket, string(versionKey), binary.AppendVarint(nil, formatVersion)),

@@ -30,6 +30,7 @@ var (
 
 	versionKey  = []byte("version")
 	uploadIDKey = []byte("upload_id")
+	documentKey = []byte("metadata_json")
 )
 
 // Entry is one object. Key is relative to the backup's prefix.

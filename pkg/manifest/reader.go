@@ -129,6 +129,9 @@ func (r *Reader) EachBlob(part string, fn func(Entry) error) error {
 	})
 }
 
+// Document returns the copy of metadata.json, if there is one.
+func (r *Reader) Document() ([]byte, bool, error) { return r.db.get(metaBucket, documentKey) }
+
 // Table returns the index record of the table whose document has the given key.
 func (r *Reader) Table(key string) ([]byte, bool, error) { return r.db.get(tablesBucket, []byte(key)) }
 

@@ -114,6 +114,7 @@ func (w *Writer) Resume(name string, stamp uint64) (bool, error) {
 func (w *Writer) Record(name string, stamp uint64, entries []Entry) error {
 	u := unit{stamp: stamp, claimed: true}
 	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Key, b.Key) })
+	entries = slices.CompactFunc(entries, func(a, b Entry) bool { return a.Key == b.Key })
 	for _, e := range entries {
 		u.add(e)
 	}
@@ -129,9 +130,26 @@ func (w *Writer) Record(name string, stamp uint64, entries []Entry) error {
 	})
 }
 
-// BlobUnit is the unit that holds the object-disk objects of the part with the
-// given prefix. The keys of its entries are the unit followed by the object's key.
-func BlobUnit(part string) string { return blobUnit + part }
+// RecordBlobs notes the object-disk objects of the part with the given prefix.
+func (w *Writer) RecordBlobs(part string, stamp uint64, blobs []Entry) error {
+	entries := slices.Clone(blobs)
+	for i := range entries {
+		entries[i].Key = blobUnit + part + entries[i].Key
+	}
+	return w.Record(blobUnit+part, stamp, entries)
+}
+
+// ResumeBlobs is Resume for what RecordBlobs noted, and returns the objects.
+func (w *Writer) ResumeBlobs(part string, stamp uint64) ([]Entry, bool, error) {
+	if found, err := w.Resume(blobUnit+part, stamp); !found || err != nil {
+		return nil, false, err
+	}
+	blobs, err := w.Entries(blobUnit + part)
+	for i := range blobs {
+		blobs[i].Key = strings.TrimPrefix(blobs[i].Key, blobUnit+part)
+	}
+	return blobs, true, err
+}
 
 // Forget durably drops a unit, so that its objects can be overwritten.
 func (w *Writer) Forget(name string) error {
@@ -160,12 +178,17 @@ func (w *Writer) Stored(name string) (bytes int64, ok bool) {
 }
 
 // Entries returns the objects of one unit.
-func (w *Writer) Entries(name string) ([]Entry, error) {
+func (w *Writer) Entries(name string) ([]Entry, error) { return w.entries(filesBucket, name) }
+
+// FoundIn returns the objects of one unit that were given to Found.
+func (w *Writer) FoundIn(name string) ([]Entry, error) { return w.entries(foundBucket, name) }
+
+func (w *Writer) entries(bucket []byte, name string) ([]Entry, error) {
 	if err := w.Sync(); err != nil {
 		return nil, err
 	}
 	var entries []Entry
-	err := w.db.each(filesBucket, name, func(e Entry) error { entries = append(entries, e); return nil })
+	err := w.db.each(bucket, name, func(e Entry) error { entries = append(entries, e); return nil })
 	return entries, err
 }
 

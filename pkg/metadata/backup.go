@@ -55,8 +55,6 @@ type Backup struct {
 	UploadID string `json:"upload_id,omitempty"`
 	// UploadedAt is when a remote backup was published.
 	UploadedAt time.Time `json:"uploaded_at,omitzero"`
-	// ContentID identifies what was uploaded: the local backup and the selection.
-	ContentID string `json:"content_id,omitempty"`
 	// Encryption is set on a remote backup that was encrypted before upload.
 	Encryption *Encryption `json:"encryption,omitempty"`
 	// MissingTables are the tables that a partial backup failed to store.

@@ -1,7 +1,10 @@
 // Package human writes quantities the way listings and logs show them. Scripts parse these forms.
 package human
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // Bytes returns a size such as 900B or 3.45KiB.
 func Bytes[N int | int64 | uint64](n N) string {
@@ -16,3 +19,6 @@ func Bytes[N int | int64 | uint64](n N) string {
 	}
 	return fmt.Sprintf("%.2f%s", size, unit)
 }
+
+// Since returns the time that has passed, to the millisecond.
+func Since(start time.Time) string { return time.Since(start).Round(time.Millisecond).String() }

@@ -137,3 +137,23 @@ func BundleOf(key string) (string, bool) {
 	}
 	return "", false
 }
+
+// TableOf returns the table whose document or data key is.
+func TableOf(key string) (Table, bool) {
+	if path, ok := strings.CutPrefix(key, tablesDir); ok {
+		return Table{strings.TrimSuffix(strings.TrimSuffix(path, ".json"), ".sql")}, true
+	}
+	segments := strings.SplitN(key, "/", 4)
+	if len(segments) < 4 || segments[0]+"/" != dataDir {
+		return Table{}, false
+	}
+	return Table{segments[1] + "/" + segments[2]}, true
+}
+
+// Documents is the prefix of all tables' documents.
+func Documents() string { return tablesDir }
+
+// BundleSize returns the field of meta that holds a bundle's size.
+func BundleSize(meta *metadata.Backup, bundle string) *int64 {
+	return map[string]*int64{Access: &meta.RBACSize, Configs: &meta.ConfigSize, NamedCollections: &meta.NamedCollectionsSize}[bundle]
+}

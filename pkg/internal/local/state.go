@@ -13,6 +13,7 @@ import (
 const (
 	journalFile       = "upload.journal"
 	peerUploadState   = "upload.state2"
+	peerDownloadState = "download.state2"
 	sourceDeletedFile = "source-deleted"
 	pendingSuffix     = ".pending"
 )
@@ -41,12 +42,15 @@ func (b *Backup) UploadRunning() (bool, error) {
 
 // FinishUpload removes the records of an upload that needs no further attempt.
 func (b *Backup) FinishUpload() error {
-	return fsutil.First(b.ClearPending("upload"), removeIfPresent(b.Path(peerUploadState)), removeIfPresent(b.JournalPath()))
+	return fsutil.First(b.ClearPending("upload"), b.ClearPending("create_remote"), removeIfPresent(b.Path(peerUploadState)), removeIfPresent(b.JournalPath()))
 }
 
 // PeerUploadBegun reports whether Altinity's clickhouse-backup has begun an
 // upload of this backup. Its state file does not say whether it finished.
 func (b *Backup) PeerUploadBegun() (bool, error) { return fsutil.Exists(b.Path(peerUploadState)) }
+
+// PeerDownloaded reports whether Altinity's clickhouse-backup wrote this backup by a download.
+func (b *Backup) PeerDownloaded() (bool, error) { return fsutil.Exists(b.Path(peerDownloadState)) }
 
 // MarkSourceDeleted durably records that an upload is about to unlink files.
 func (b *Backup) MarkSourceDeleted() error {

@@ -30,6 +30,8 @@ type Spec struct {
 	Opaque bool
 	// Loose means that the folder need not be a MergeTree part.
 	Loose bool
+	// Unchecked means that the folder is not table data, and nothing describes it.
+	Unchecked bool
 	// ProjectionsOptional means that a projection may be absent as a whole.
 	ProjectionsOptional bool
 }
@@ -45,6 +47,11 @@ func SpecOf(backup *metadata.Backup, table *metadata.Table, f metadata.Folder) S
 		// Backups that record no identity do not record --skip-projections either.
 		ProjectionsOptional: table.ProjectionsSkipped || f.Identity == "",
 	}
+}
+
+// Identifies reports whether a check against s tells the folder from any other.
+func (s Spec) Identifies() bool {
+	return s.Identity != "" || !s.Opaque && (s.HashOfAllFiles != "" || s.ChecksumsCRC64 != 0)
 }
 
 // SameContent compares two descriptions by the strongest fingerprint that both
@@ -133,6 +140,9 @@ func (c *Checker) Copy(w io.Writer, name string, size int64, r io.Reader) error 
 // Finish reports, as ErrDamaged, any file that was missing or different. It must
 // be called after the last Copy has returned.
 func (c *Checker) Finish() error {
+	if c.spec.Unchecked {
+		return nil
+	}
 	c.sortSeen()
 	_, hasChecksums := c.checksums[""]
 	_, packed := c.find(packedFile)

@@ -29,6 +29,8 @@ type Backup struct {
 	// Exact is set if Manifest lists every object, with sizes and checksums.
 	// Otherwise it is only a hint at the files of some parts.
 	Exact bool
+	// OnRead, if set before any read, is told of each object that was read to its end.
+	OnRead func(manifest.Entry) error
 
 	repo     *Repo
 	opener   func() (crypt.Opener, error)

@@ -108,6 +108,15 @@ func (c *Chain) Locate(ctx context.Context, b *Backup, table *metadata.Table, fo
 	return append(batches, inherited...), lost, err
 }
 
+// LocateRequired is Locate for required parts of a backup that need not be in the store.
+func (c *Chain) LocateRequired(ctx context.Context, meta *metadata.Backup, table *metadata.Table, folders []metadata.Folder) ([]Batch, []Lost, error) {
+	required := make([]Wanted, len(folders))
+	for i, f := range folders {
+		required[i] = Wanted{f, part.SpecOf(meta, table, f)}
+	}
+	return c.follow(ctx, meta.RequiredBackup, table.TableName, required)
+}
+
 func (b *Backup) batchesByDisk(table *metadata.Table, byDisk map[string][]Wanted) ([]Batch, error) {
 	var all []Batch
 	for _, disk := range slices.Sorted(maps.Keys(byDisk)) {

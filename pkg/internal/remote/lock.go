@@ -63,13 +63,16 @@ type Lock struct {
 }
 
 // Lock takes a backup's lock for me, who must hold the name's lock on this host.
-// The returned context ends if the lock is lost. If the last holder was another
-// upload, foreign, if set, is called first and may refuse.
-func (r *Repo) Lock(ctx context.Context, name string, me Holder, foreign func() error) (*Lock, context.Context, error) {
+// The returned context ends if the lock is lost. Unless the lock is there and was
+// left by the same upload, foreign, if set, is first told whether there is one.
+func (r *Repo) Lock(ctx context.Context, name string, me Holder, foreign func(held bool) error) (*Lock, context.Context, error) {
 	me.Token = rand.Text()
 	l := &Lock{repo: r, name: name, holder: me, stopped: make(chan struct{})}
 	// Reading first protects a live lock on a store that ignores conditions.
 	last, err := r.readLock(ctx, name)
+	if err == nil && last == nil && foreign != nil {
+		err = foreign(false)
+	}
 	if err == nil && last == nil {
 		// ErrExists may be this write's own first attempt, whose answer was lost.
 		if err = l.write(ctx, lockLife, true); errors.Is(err, storage.ErrExists) {
@@ -89,7 +92,7 @@ func (r *Repo) Lock(ctx context.Context, name string, me Holder, foreign func() 
 	return l, ctx, nil
 }
 
-func (l *Lock) takeOver(ctx context.Context, last *Holder, foreign func() error) error {
+func (l *Lock) takeOver(ctx context.Context, last *Holder, foreign func(held bool) error) error {
 	l.Earlier = true
 	sameUpload := last.UploadID == l.holder.UploadID && last.UploadID != ""
 	mine := sameUpload || last.Host == l.holder.Host
@@ -97,7 +100,7 @@ func (l *Lock) takeOver(ctx context.Context, last *Holder, foreign func() error)
 		return last.conflict(l.name)
 	}
 	if !sameUpload && foreign != nil {
-		if err := foreign(); err != nil {
+		if err := foreign(true); err != nil {
 			return err
 		}
 	}

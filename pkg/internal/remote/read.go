@@ -90,6 +90,9 @@ func (b *Backup) readStored(ctx context.Context, key string, consume func(io.Rea
 			err = fsutil.First(b.matches(stored.entry), err)
 		}
 	}
+	if err == nil && stored.err == nil && b.OnRead != nil {
+		err = b.OnRead(stored.entry)
+	}
 	// A broken stream explains whatever a decoder made of it.
 	return stored.entry, fsutil.First(stored.err, err)
 }

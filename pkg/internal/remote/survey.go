@@ -91,7 +91,9 @@ func (s *Survey) CheckUnit(unit string) error {
 func (s *Survey) Check(batch Batch) error {
 	var stored, least int64
 	for _, unit := range batch.Units {
-		if err := s.CheckUnit(unit); err != nil {
+		// A sidecar may have no files, and then has no objects in the directory format.
+		empty := strings.HasSuffix(unit, "/") && batch.Folders[0].Sidecar && batch.Size() == 0 && !s.Lost[unit]
+		if err := s.CheckUnit(unit); err != nil && !empty {
 			return err
 		}
 		stored += s.sizes[unit]

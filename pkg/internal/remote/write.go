@@ -62,9 +62,13 @@ func Index(tables []*metadata.Table) (map[string][]byte, error) {
 	return index, nil
 }
 
-// UploadManifest exports the journal through a file in scratch and stores it.
-func (r *Repo) UploadManifest(ctx context.Context, journal *manifest.Writer, header manifest.Header, scratch string) (err error) {
+// UploadManifest exports the journal through a file in scratch and stores it, if the
+// lock is still held. The manifest lists header.Document as metadata.json.
+func (l *Lock) UploadManifest(ctx context.Context, journal *manifest.Writer, header manifest.Header, scratch string) (err error) {
 	defer func() { err = errors.WithMessagef(err, "upload %s", layout.Manifest) }()
+	if err := journal.Record(layout.Metadata, 0, []manifest.Entry{EntryOf(layout.Metadata, header.Document)}); err != nil {
+		return err
+	}
 	file, err := os.Create(filepath.Join(scratch, "."+layout.Manifest))
 	if err != nil {
 		return errors.WithStack(err)
@@ -74,10 +78,10 @@ func (r *Repo) UploadManifest(ctx context.Context, journal *manifest.Writer, hea
 		return errors.WithStack(err)
 	}
 	size, err := file.Seek(0, io.SeekCurrent)
-	if err != nil {
+	if err = fsutil.First(err, l.Confirm(ctx)); err != nil {
 		return errors.WithStack(err)
 	}
-	_, err = r.Put(ctx, header.Backup, layout.Manifest, nil, storage.Source{SizeHint: size, Hot: true, Write: func(w io.Writer) error {
+	_, err = l.repo.Put(ctx, l.name, layout.Manifest, nil, storage.Source{SizeHint: size, Hot: true, Write: func(w io.Writer) error {
 		_, err := io.Copy(w, io.NewSectionReader(file, 0, size))
 		return err
 	}})
