@@ -10,7 +10,7 @@ type FTP struct {
 	Username string `yaml:"username" env:"FTP_USERNAME"`
 	// Password of that user.
 	Password string `yaml:"password" env:"FTP_PASSWORD" secret:"true"`
-	// Secures the connection with TLS.
+	// Secures the connection with TLS, implicit or explicit as the server needs.
 	TLS bool `yaml:"tls" env:"FTP_TLS"`
 	// Does not check the server's certificate.
 	SkipTLSVerify bool `yaml:"skip_tls_verify" env:"FTP_SKIP_TLS_VERIFY"`
@@ -22,7 +22,7 @@ type FTP struct {
 	CompressionFormat string `yaml:"compression_format" env:"FTP_COMPRESSION_FORMAT"`
 	// Effort of the chosen codec.
 	CompressionLevel int `yaml:"compression_level" env:"FTP_COMPRESSION_LEVEL"`
-	// Connections to the server.
+	// Connections to the server; at least 2 are used.
 	Concurrency int `yaml:"concurrency" env:"FTP_CONCURRENCY"`
 	// Logs each request.
 	Debug bool `yaml:"debug" env:"FTP_DEBUG"`

@@ -8,10 +8,14 @@ type SFTP struct {
 	Port int `yaml:"port" env:"SFTP_PORT"`
 	// User to log in as.
 	Username string `yaml:"username" env:"SFTP_USERNAME"`
-	// Password of that user.
+	// Password of that user, or of the key.
 	Password string `yaml:"password" env:"SFTP_PASSWORD" secret:"true"`
 	// File with the private key to log in with.
 	Key string `yaml:"key" env:"SFTP_KEY"`
+	// Public key that the server must have, as in its ssh_host_*_key.pub file.
+	HostKey string `yaml:"host_key" env:"SFTP_HOST_KEY"`
+	// OpenSSH known_hosts file that must list the server; with neither this nor host_key, any server is accepted.
+	KnownHostsFile string `yaml:"known_hosts_file" env:"SFTP_KNOWN_HOSTS_FILE"`
 	// Folder that holds the backups; takes macros.
 	Path string `yaml:"path" env:"SFTP_PATH"`
 	// Folder that holds copies of object-disk data; takes macros.

@@ -1,0 +1,186 @@
+package ftp
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jlaffaye/ftp"
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/storage"
+)
+
+type dialer struct {
+	settings config.FTP
+	host     string
+	// explicit is set once the server has answered a TLS greeting in plain text,
+	// and so wants AUTH TLS first. Neither way sends anything unprotected.
+	explicit atomic.Bool
+}
+
+func newDialer(settings config.FTP) (*dialer, error) {
+	if settings.Address == "" || strings.Contains(settings.Address, "/") {
+		return nil, errors.New("remote_storage: ftp needs ftp.address, as host:port")
+	}
+	if _, _, err := net.SplitHostPort(settings.Address); err != nil {
+		settings.Address = net.JoinHostPort(strings.Trim(settings.Address, "[]"), "21")
+	}
+	host, _, err := net.SplitHostPort(settings.Address)
+	return &dialer{settings: settings, host: host}, errors.Wrap(err, "ftp.address")
+}
+
+// dial returns a connection that is logged in and attached to ctx.
+func (d *dialer) dial(ctx context.Context) (*connection, error) {
+	explicit := d.explicit.Load()
+	c := &connection{timeout: d.settings.Timeout.Value(), transcript: transcript{debug: d.settings.Debug}}
+	c.attach(ctx)
+	timer := time.AfterFunc(cmp.Or(c.timeout, time.Hour), c.cut)
+	err := d.login(c, explicit)
+	if !timer.Stop() {
+		err = errors.Errorf("no answer within %s (ftp.timeout); a server with implicit TLS needs ftp.tls", c.timeout)
+	}
+	if err == nil {
+		return c, nil
+	}
+	c.detach()
+	c.cut()
+	switch code := replyCode(err); {
+	case !explicit && errors.As(err, &tls.RecordHeaderError{}):
+		d.explicit.Store(true)
+		return d.dial(ctx)
+	case code == ftp.StatusNotAvailable:
+		err = transfer.SlowDown(errors.WithMessage(describe(err), "ftp.concurrency may be too high"))
+	case code == ftp.StatusNotLoggedIn:
+		err = errors.WithMessagef(storage.ErrForbidden, "%s; check ftp.username, ftp.password and ftp.tls", describe(err))
+	default:
+		err = translate(err)
+	}
+	return nil, errors.WithMessagef(err, "connect to %s", d.settings.Address)
+}
+
+func (d *dialer) login(c *connection, explicit bool) (err error) {
+	options := []ftp.DialOption{ftp.DialWithDialFunc(c.open), ftp.DialWithDebugOutput(&c.transcript)}
+	if d.settings.TLS {
+		// Servers want data connections to resume the session of their control connection.
+		c.tls = &tls.Config{ServerName: d.host, InsecureSkipVerify: d.settings.SkipTLSVerify, ClientSessionCache: tls.NewLRUClientSessionCache(1)}
+		c.implicit = !explicit
+		if options = append(options, ftp.DialWithTLS(c.tls)); explicit {
+			options = append(options, ftp.DialWithExplicitTLS(c.tls))
+		}
+	}
+	if c.ServerConn, err = ftp.Dial(d.settings.Address, options...); err != nil {
+		return err
+	}
+	if err := c.Login(cmp.Or(d.settings.Username, "anonymous"), d.settings.Password); err != nil {
+		// The library gives no code for a refusal of the user's name.
+		if replyCode(c.transcript.lastReply()) == ftp.StatusNotLoggedIn && replyCode(err) == 0 {
+			return c.transcript.lastReply()
+		}
+		return err
+	}
+	c.home, err = c.CurrentDir()
+	return err
+}
+
+// connection is a control connection with the data connection of its transfer.
+type connection struct {
+	*ftp.ServerConn
+	home       string
+	timeout    time.Duration
+	tls        *tls.Config
+	implicit   bool
+	transcript transcript
+
+	ctx  context.Context // of the call that has the connection
+	stop func() bool
+	used time.Time
+
+	mu            sync.Mutex
+	control, data net.Conn
+	dead          bool
+}
+
+func (c *connection) attach(ctx context.Context) {
+	c.ctx, c.stop = ctx, context.AfterFunc(ctx, c.cut)
+	c.transcript.watch = transfer.WatchOf(ctx)
+}
+
+// detach reports whether the connection has outlived its call.
+func (c *connection) detach() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.stop() && !c.dead
+}
+
+func (c *connection) cut() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dead = true
+	for _, socket := range []net.Conn{c.control, c.data} {
+		if socket != nil {
+			_ = socket.Close() // it may be closed already
+		}
+	}
+}
+
+// open dials for the library: first the control connection, then each data connection.
+func (c *connection) open(network, address string) (net.Conn, error) {
+	socket, err := (&net.Dialer{Timeout: c.timeout}).DialContext(c.ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.dead:
+		return nil, cmp.Or(socket.Close(), net.ErrClosed)
+	case c.control == nil:
+		if c.control = socket; c.implicit {
+			return tls.Client(socket, c.tls), nil
+		}
+	default:
+		if c.data = socket; c.tls != nil {
+			return &secureData{Conn: tls.Client(socket, c.tls)}, nil
+		}
+	}
+	return socket, nil
+}
+
+// secureData is a data connection under TLS.
+type secureData struct {
+	*tls.Conn
+	upload bool
+}
+
+func (d *secureData) Write(p []byte) (int, error) {
+	d.upload = true
+	return d.Conn.Write(p)
+}
+
+// Handshake is called by the library for an empty upload only.
+func (d *secureData) Handshake() error {
+	d.upload = true
+	return d.Conn.Handshake()
+}
+
+// Close lets the server end an upload. Closing with its session tickets unread
+// would reset the connection, and the end of the file would be lost.
+func (d *secureData) Close() error {
+	if d.upload && d.CloseWrite() == nil {
+		if socket, ok := d.NetConn().(*net.TCPConn); ok && socket.CloseWrite() == nil {
+			_, _ = io.Copy(io.Discard, d.Conn) // the control connection tells the outcome
+		}
+		return d.NetConn().Close()
+	}
+	_ = d.Conn.Close() // the server may have hung up first
+	return nil
+}

@@ -1,0 +1,118 @@
+package sftp
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pkg/errors"
+	"github.com/pkg/sftp"
+	"golang.org/x/crypto/ssh"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/storage"
+)
+
+// dialTimeout bounds connecting and logging in.
+const dialTimeout = time.Minute
+
+type dialer struct {
+	settings config.SFTP
+	address  string
+	login    ssh.ClientConfig
+}
+
+func newDialer(settings config.SFTP) (*dialer, error) {
+	if settings.Address == "" || settings.Username == "" {
+		return nil, errors.New("remote_storage: sftp needs sftp.address and sftp.username")
+	}
+	if _, _, err := net.SplitHostPort(settings.Address); err == nil {
+		return nil, errors.New("sftp.address takes no port; put it in sftp.port")
+	}
+	d := &dialer{settings: settings, address: net.JoinHostPort(strings.Trim(settings.Address, "[]"), strconv.Itoa(settings.Port))}
+	d.login.User = settings.Username
+	var err error
+	if d.login.Auth, err = credentials(settings); err != nil {
+		return nil, err
+	}
+	d.login.HostKeyCallback, d.login.HostKeyAlgorithms, err = hostCheck(settings, d.address)
+	return d, err
+}
+
+func credentials(settings config.SFTP) ([]ssh.AuthMethod, error) {
+	var methods []ssh.AuthMethod
+	password := settings.Password
+	if settings.Key != "" {
+		text, err := os.ReadFile(settings.Key)
+		if err != nil { // without the name, which may be a key that was put there by mistake
+			return nil, errors.Errorf("sftp.key must name a readable file: %v", errors.Unwrap(err))
+		}
+		signer, err := ssh.ParsePrivateKey(text)
+		if locked := new(ssh.PassphraseMissingError); errors.As(err, &locked) {
+			if password == "" {
+				return nil, errors.New("sftp.key has a passphrase; put it in sftp.password")
+			}
+			signer, err = ssh.ParsePrivateKeyWithPassphrase(text, []byte(password))
+			password = "" // a passphrase is not for the server's eyes
+		}
+		if err != nil {
+			return nil, errors.Wrap(err, "sftp.key")
+		}
+		methods = append(methods, ssh.PublicKeys(signer))
+	}
+	if password != "" {
+		methods = append(methods, ssh.Password(password), ssh.KeyboardInteractive(func(_, _ string, questions []string, _ []bool) ([]string, error) {
+			answers := make([]string, len(questions))
+			for i := range answers {
+				answers[i] = password
+			}
+			return answers, nil
+		}))
+	}
+	if len(methods) == 0 {
+		return nil, errors.New("remote_storage: sftp needs sftp.key or sftp.password")
+	}
+	return methods, nil
+}
+
+func (d *dialer) dial(ctx context.Context) (*connection, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", d.address)
+	if err != nil {
+		return nil, errors.WithStack(err)
+	}
+	conn := &connection{socket: socket}
+	stop := context.AfterFunc(ctx, conn.cut)
+	conn.client, err = d.start(socket)
+	if !stop() || err != nil {
+		conn.cut()
+		return nil, errors.WithMessagef(cmp.Or(ctx.Err(), err), "connect to %s", d.address)
+	}
+	go func() {
+		_ = conn.client.Wait() // the calls that were running report the cause
+		conn.cut()
+	}()
+	return conn, nil
+}
+
+func (d *dialer) start(socket net.Conn) (*sftp.Client, error) {
+	session, channels, requests, err := ssh.NewClientConn(socket, d.address, &d.login)
+	switch {
+	case err == nil:
+	case strings.Contains(err.Error(), "unable to authenticate"): // the library has no type for it
+		return nil, errors.WithMessagef(storage.ErrForbidden, "the server refuses the user %q; check sftp.key and sftp.password", d.login.User)
+	case errors.As(err, new(*ssh.AlgorithmNegotiationError)):
+		return nil, transfer.Permanent(errors.WithStack(err))
+	default:
+		return nil, errors.WithStack(err)
+	}
+	client, err := sftp.NewClient(ssh.NewClient(session, channels, requests),
+		sftp.MaxPacketUnchecked(d.settings.MaxPacketSize), sftp.MaxConcurrentRequestsPerFile(d.settings.Concurrency))
+	return client, errors.Wrap(err, "start the server's sftp subsystem")
+}

@@ -1,0 +1,187 @@
+// Package sftp keeps backups in a folder of an SSH server.
+//
+// Files move side by side over a few connections, each file with many requests
+// in flight. A file is synced before it gets its name, if the server can sync.
+// A connection that breaks or stalls is replaced.
+package sftp
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"syscall"
+
+	"github.com/pkg/errors"
+	"github.com/pkg/sftp"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/folderstore"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/storage"
+)
+
+const (
+	// openFiles bounds the files in flight, and with them the memory for reading.
+	openFiles = 32
+	// defaultPacket is what every server must accept; maxPacket is OpenSSH's limit.
+	defaultPacket, maxPacket = 32 << 10, 255 << 10
+)
+
+// Open returns the store at the folder root. It connects on first use.
+func Open(_ context.Context, cfg *config.Config, root string) (storage.Store, error) {
+	settings := cfg.SFTP
+	settings.MaxPacketSize = cmp.Or(settings.MaxPacketSize, defaultPacket)
+	if settings.MaxPacketSize > maxPacket {
+		return nil, errors.Errorf("sftp.max_packet_size must be at most %d", maxPacket)
+	}
+	dialer, err := newDialer(settings)
+	if err != nil {
+		return nil, err
+	}
+	policy, err := transfer.NewPolicy(&cfg.General)
+	if err != nil {
+		return nil, err
+	}
+	return folderstore.New(newServer(dialer), root, openFiles, policy), nil
+}
+
+func (s *server) Write(ctx context.Context, name string, fill func(io.Writer) error) error {
+	return s.do(ctx, "write", name, func(c *sftp.Client) error {
+		// Not Create, which asks for reading too; AWS Transfer refuses that.
+		file, err := c.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+		if err != nil {
+			return translate(err)
+		}
+		err = send(file, fill)
+		if _, can := c.HasExtension("fsync@openssh.com"); can && err == nil {
+			err = translate(file.Sync())
+		}
+		return cmp.Or(err, translate(file.Close()))
+	})
+}
+
+// send writes without waiting for the answer to each packet.
+func send(file *sftp.File, fill func(io.Writer) error) error {
+	r, w := io.Pipe()
+	sent := make(chan error, 1)
+	go func() {
+		_, err := file.ReadFromWithConcurrency(r, 0)
+		err = translate(err)
+		r.CloseWithError(err)
+		sent <- err
+	}()
+	err := fill(w)
+	w.CloseWithError(err)
+	return cmp.Or(err, <-sent)
+}
+
+func (s *server) Rename(ctx context.Context, from, to string, replace bool) error {
+	return s.do(ctx, "rename to", to, func(c *sftp.Client) error {
+		if _, can := c.HasExtension("posix-rename@openssh.com"); can && replace {
+			return translate(c.PosixRename(from, to))
+		}
+		// The protocol's rename fails if the name is taken, but some servers replace.
+		if !replace && exists(c, to) {
+			return storage.ErrExists
+		}
+		err := c.Rename(from, to)
+		switch {
+		case err == nil || !exists(c, to) || !exists(c, from):
+			return translate(err)
+		case !replace:
+			return storage.ErrExists
+		}
+		if err := c.Remove(to); err != nil {
+			return translate(err)
+		}
+		return translate(c.Rename(from, to))
+	})
+}
+
+func exists(c *sftp.Client, name string) bool {
+	_, err := c.Lstat(name)
+	return err == nil
+}
+
+func (s *server) Stat(ctx context.Context, name string) (entry folderstore.Entry, err error) {
+	err = s.do(ctx, "stat", name, func(c *sftp.Client) error {
+		info, err := c.Stat(name)
+		if err == nil {
+			entry = entryOf(info)
+		}
+		return translate(err)
+	})
+	return entry, err
+}
+
+func entryOf(info fs.FileInfo) folderstore.Entry {
+	return folderstore.Entry{Name: info.Name(), Size: info.Size(), Modified: info.ModTime(), IsDir: info.IsDir()}
+}
+
+// ReadDir passes over links to folders, so that deleting a backup never reaches
+// outside it.
+func (s *server) ReadDir(ctx context.Context, dir string) (entries []folderstore.Entry, err error) {
+	err = s.do(ctx, "list", dir, func(c *sftp.Client) error {
+		found, err := c.ReadDirContext(ctx, dir)
+		if err != nil {
+			return translate(err)
+		}
+		for _, info := range found {
+			if info.Mode()&fs.ModeSymlink != 0 {
+				info, err = c.Stat(path.Join(dir, info.Name()))
+				if errors.Is(err, fs.ErrNotExist) || (err == nil && info.IsDir()) {
+					continue
+				}
+				if err != nil {
+					return translate(err)
+				}
+			}
+			if info.Name() != "lost+found" {
+				entries = append(entries, entryOf(info))
+			}
+		}
+		return nil
+	})
+	return entries, err
+}
+
+func (s *server) MkdirAll(ctx context.Context, dir string) error {
+	return s.do(ctx, "make", dir, func(c *sftp.Client) error { return translate(c.MkdirAll(dir)) })
+}
+
+func (s *server) Remove(ctx context.Context, name string) error {
+	return s.do(ctx, "remove", name, func(c *sftp.Client) error {
+		err := translate(c.Remove(name))
+		if err != nil && !errors.Is(err, storage.ErrNotFound) {
+			if info, statErr := c.Lstat(name); statErr == nil && info.IsDir() {
+				return storage.ErrNotFound
+			}
+		}
+		return err
+	})
+}
+
+func (s *server) RemoveDir(ctx context.Context, dir string) error {
+	return s.do(ctx, "remove", dir+"/", func(c *sftp.Client) error { return translate(c.RemoveDirectory(dir)) })
+}
+
+func translate(err error) error {
+	var status *sftp.StatusError
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
+		return storage.ErrNotFound
+	case errors.Is(err, fs.ErrPermission):
+		return errors.WithMessage(storage.ErrForbidden, "check the rights of sftp.username on sftp.path")
+	case errors.Is(err, io.EOF):
+		return errors.New("the server closed the connection")
+	case !errors.As(err, &status):
+		return errors.WithStack(err)
+	case status.FxCode() == sftp.ErrSSHFxFailure:
+		return errors.Wrap(err, "the server's disk may be full or read-only")
+	default:
+		return transfer.Permanent(errors.WithStack(err))
+	}
+}
