@@ -11,6 +11,8 @@ import (
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/storage"
 	"clickhouse-backup/pkg/storage/file"
+	"clickhouse-backup/pkg/storage/ftp"
+	"clickhouse-backup/pkg/storage/sftp"
 )
 
 // Options say where in the storage a store is rooted.
@@ -26,6 +28,10 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (storage.Store,
 	switch kind := cfg.General.RemoteStorage; kind {
 	case "file":
 		return file.Open(ctx, cfg, opts.Path)
+	case "sftp":
+		return sftp.Open(ctx, cfg, opts.Path)
+	case "ftp":
+		return ftp.Open(ctx, cfg, opts.Path)
 	case "none":
 		return nil, errors.New("general.remote_storage is none; set it, or REMOTE_STORAGE, to the kind of storage that holds the backups")
 	default:

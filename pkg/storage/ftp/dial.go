@@ -99,6 +99,7 @@ type connection struct {
 	tls        *tls.Config
 	implicit   bool
 	transcript transcript
+	listing    *listing // set while the next data connection is for one
 
 	ctx  context.Context // of the call that has the connection
 	stop func() bool
@@ -149,7 +150,11 @@ func (c *connection) open(network, address string) (net.Conn, error) {
 		}
 	default:
 		if c.data = socket; c.tls != nil {
-			return &secureData{Conn: tls.Client(socket, c.tls)}, nil
+			socket = &secureData{Conn: tls.Client(socket, c.tls)}
+		}
+		if c.listing != nil {
+			c.listing.Conn = socket
+			return c.listing, nil
 		}
 	}
 	return socket, nil

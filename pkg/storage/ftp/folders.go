@@ -101,9 +101,10 @@ func (c *connection) list() ([]*ftp.Entry, error) {
 	if c.IsTimePreciseInList() { // MLSD, which hides nothing
 		option = ""
 	}
-	c.transcript.startListing()
+	c.listing = &listing{}
 	found, err := c.List(option)
-	lines, lastReply := c.transcript.endListing()
+	lines, lastReply := c.listing.entries, c.transcript.reply
+	c.listing = nil
 	switch {
 	case err != nil:
 		return nil, translate(err)

@@ -2,6 +2,7 @@ package ftp
 
 import (
 	"bytes"
+	"net"
 	"net/textproto"
 	"regexp"
 	"strconv"
@@ -13,57 +14,47 @@ import (
 )
 
 var (
-	replyLine = regexp.MustCompile(`^[1-5]\d\d[ -]`)
-	totalLine = regexp.MustCompile(`^total \d+$`)
+	replyLine = regexp.MustCompile(`^[1-5]\d\d `)
+	fillLine  = regexp.MustCompile(`^(total \d+)?$`)
 )
+
+// lineCutter cuts a stream into lines.
+type lineCutter struct{ partial []byte }
+
+func (c *lineCutter) feed(p []byte, each func(line string)) {
+	for {
+		line, rest, whole := bytes.Cut(p, []byte("\n"))
+		if c.partial = append(c.partial, line...); !whole {
+			return
+		}
+		each(strings.TrimSuffix(string(c.partial), "\r"))
+		c.partial, p = c.partial[:0], rest
+	}
+}
 
 // transcript sees a connection's commands, replies and listings, and so what
 // the library keeps to itself.
 type transcript struct {
 	debug bool
 	watch *transfer.Watch
-
-	partial []byte
-	reply   string // the last line of the last reply
-	// listing is set during a listing, and inData between its replies 150 and 226.
-	listing, inData bool
-	entries         int
+	lines lineCutter
+	reply string // the last line of the last reply
 }
 
 func (t *transcript) Write(p []byte) (int, error) {
 	t.watch.Moved()
-	rest := p
-	for {
-		line, after, whole := bytes.Cut(rest, []byte("\n"))
-		if t.partial = append(t.partial, line...); !whole {
-			return len(p), nil
+	t.lines.feed(p, func(line string) {
+		if replyLine.MatchString(line) {
+			t.reply = line
 		}
-		t.note(strings.TrimSuffix(string(t.partial), "\r"))
-		t.partial, rest = t.partial[:0], after
-	}
-}
-
-func (t *transcript) note(line string) {
-	switch {
-	case replyLine.MatchString(line):
-		t.reply = line
-		t.inData = t.listing && line[0] == '1' && line[3] == ' '
-	case t.inData && line != "" && !totalLine.MatchString(line):
-		t.entries++
-	case strings.HasPrefix(line, "PASS "):
-		line = "PASS ******"
-	}
-	if t.debug {
-		log.Info().Msgf("ftp: %s", line)
-	}
-}
-
-func (t *transcript) startListing() { t.listing, t.entries = true, 0 }
-
-// endListing returns the number of entries that the server sent, and its last word.
-func (t *transcript) endListing() (entries int, reply string) {
-	t.listing, t.inData = false, false
-	return t.entries, t.reply
+		if strings.HasPrefix(line, "PASS ") {
+			line = "PASS ******"
+		}
+		if t.debug {
+			log.Info().Msgf("ftp: %s", line)
+		}
+	})
+	return len(p), nil
 }
 
 // lastReply returns the last reply as the library reports one that it does not expect.
@@ -71,4 +62,21 @@ func (t *transcript) lastReply() error {
 	digits, message, _ := strings.Cut(t.reply, " ")
 	code, _ := strconv.Atoi(digits) // 0 if there was no reply
 	return &textproto.Error{Code: code, Msg: message}
+}
+
+// listing is a data connection that counts the entries that pass.
+type listing struct {
+	net.Conn
+	lines   lineCutter
+	entries int
+}
+
+func (l *listing) Read(p []byte) (int, error) {
+	n, err := l.Conn.Read(p)
+	l.lines.feed(p[:n], func(line string) {
+		if !fillLine.MatchString(line) {
+			l.entries++
+		}
+	})
+	return n, err
 }
