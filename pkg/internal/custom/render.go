@@ -1,0 +1,114 @@
+package custom
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"text/template"
+
+	"github.com/kballard/go-shellquote"
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/config"
+)
+
+const (
+	// special are the characters that mean something to the splitter or to a shell,
+	// other than those of patterns.
+	special = " \t\r\n'\"\\$`;&|<>()#~!"
+	// veil moves them into a private plane of Unicode while the line is split.
+	veil = 0x10FF00
+)
+
+var (
+	shells     = []string{"sh", "ash", "bash", "dash", "ksh", "zsh", "su"}
+	scriptFlag = regexp.MustCompile(`^-[a-z]*c[a-z]*$`)
+)
+
+// render returns the program and arguments that the template text stands for.
+func render(cfg *config.Config, key, text string, r Request) ([]string, error) {
+	given := append([]string{r.Name, r.DiffFrom, r.DiffFromRemote, r.Tables}, r.Partitions...)
+	for i, value := range given {
+		if strings.ContainsFunc(value, veiled) || (i < 4 && strings.HasPrefix(value, "-")) {
+			return nil, errors.Errorf("%s: %q cannot be passed to a command as a name", key, value)
+		}
+	}
+	parsed, err := template.New(key).Option("missingkey=error").Parse(text)
+	if err != nil {
+		return nil, errors.WithStack(err)
+	}
+	var line strings.Builder
+	if err := parsed.Execute(&line, r.values(cfg)); err != nil {
+		return nil, errors.WithStack(err)
+	}
+	args, err := shellquote.Split(line.String())
+	if err != nil {
+		return nil, errors.Wrap(err, key)
+	}
+	if len(args) == 0 {
+		return nil, errors.Errorf("remote_storage: custom needs %s", key)
+	}
+	if slices.ContainsFunc(scripts(args), func(script string) bool { return strings.ContainsFunc(script, veiled) }) {
+		return nil, errors.Errorf(`%s puts a value with spaces or shell syntax into a shell's script; pass it as an argument, as in: sh -c 'tool "$1"' sh {{.name}}`, key)
+	}
+	for i, arg := range args {
+		args[i] = strings.Map(uncover, arg)
+	}
+	return args, nil
+}
+
+// scripts returns the arguments that a shell is going to read as code.
+func scripts(args []string) []string {
+	shell := false
+	for i, arg := range args {
+		switch program := path.Base(arg); {
+		case program == "ssh":
+			return args[i:]
+		case slices.Contains(shells, program):
+			shell = true
+		case shell && scriptFlag.MatchString(arg):
+			rest := args[i+1:]
+			return rest[:slices.IndexFunc(rest, func(arg string) bool { return !strings.HasPrefix(arg, "-") })+1]
+		}
+	}
+	return nil
+}
+
+// values is a map because a template reaches no field that starts in lower case.
+func (r Request) values(cfg *config.Config) map[string]any {
+	values := map[string]any{}
+	set := func(value any, names ...string) {
+		for _, name := range names {
+			values[name] = value
+		}
+	}
+	partitions := make([]string, len(r.Partitions))
+	for i, partition := range r.Partitions {
+		partitions[i] = strings.Map(cover, partition)
+	}
+	set(strings.Map(cover, r.Name), "backupName", "backup_name", "BACKUP_NAME", "name", "backup")
+	set(strings.Map(cover, r.DiffFrom), "diffFrom", "diff_from", "DIFF_FROM")
+	set(strings.Map(cover, r.DiffFromRemote), "diffFromRemote", "diff_from_remote", "DIFF_FROM_REMOTE")
+	set(strings.Map(cover, r.Tables), "t", "table", "tables", "TABLE_PATTERN")
+	set(partitions, "partitions", "partition", "PARTITIONS")
+	set(r.Schema, "s", "schema", "SCHEMA_ONLY")
+	set(cfg, "cfg")
+	return values
+}
+
+func veiled(r rune) bool { return r >= veil }
+
+func cover(r rune) rune {
+	if strings.ContainsRune(special, r) {
+		return r + veil
+	}
+	return r
+}
+
+func uncover(r rune) rune {
+	if veiled(r) {
+		return r - veil
+	}
+	return r
+}
