@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"clickhouse-backup/pkg/internal/custom"
 	"clickhouse-backup/pkg/internal/places"
 	"clickhouse-backup/pkg/internal/remote"
 	"clickhouse-backup/pkg/metadata"
@@ -61,6 +62,8 @@ func remoteEntries(ctx context.Context, p *places.Places) ([]remote.Entry, error
 	switch p.Config.General.RemoteStorage {
 	case "none":
 		return nil, nil
+	case "custom":
+		return custom.List(ctx, p.Config)
 	}
 	repo, err := p.Remote(ctx)
 	if err != nil {

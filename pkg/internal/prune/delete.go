@@ -8,6 +8,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"clickhouse-backup/pkg/internal/custom"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/places"
@@ -32,13 +33,30 @@ func Delete(ctx context.Context, p *places.Places, opts DeleteOptions) (err erro
 	switch {
 	case !opts.Remote:
 		return deleteLocal(ctx, p, opts)
-	case p.Config.General.RemoteStorage != "custom":
-		return deleteRemote(ctx, p, opts)
-	case opts.DryRun != nil:
-		return (&inventory{plan: opts.DryRun}).report("delete", placeRemote, opts.Name, "through custom.delete_command")
+	case custom.Active(p.Config):
+		return deleteCustom(ctx, p, opts)
 	default:
-		return errors.New("remote_storage: custom is not supported")
+		return deleteRemote(ctx, p, opts)
 	}
+}
+
+// deleteCustom spares a backup that the list command shows to be needed.
+func deleteCustom(ctx context.Context, p *places.Places, opts DeleteOptions) error {
+	if !opts.Force && p.Config.Custom.ListCommand != "" {
+		entries, err := custom.List(ctx, p.Config)
+		if err != nil {
+			return errors.WithMessagef(err, "look for backups that need '%s' (--force skips this)", opts.Name)
+		}
+		for _, entry := range entries {
+			if entry.Meta.RequiredBackup == opts.Name {
+				return errors.Errorf("'%s' is required by remote backup %s: delete that first, or use --force", opts.Name, entry.Name)
+			}
+		}
+	}
+	if opts.DryRun != nil {
+		return (&inventory{plan: opts.DryRun}).report("delete", placeRemote, opts.Name, "through custom.delete_command")
+	}
+	return custom.Delete(ctx, p.Config, opts.Name)
 }
 
 func deleteLocal(ctx context.Context, p *places.Places, opts DeleteOptions) error {
