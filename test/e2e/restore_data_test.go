@@ -1,0 +1,207 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"clickhouse-backup/test/harness"
+)
+
+// requireRefusals runs `restore b1` with each list of flags. It must fail with the key in its message, and change nothing.
+func requireRefusals(e *harness.Env, cases map[string][]string) {
+	e.T.Helper()
+	for table := range e.Snapshot() {
+		e.SQLf("INSERT INTO %[1]s SELECT * FROM %[1]s LIMIT 1", table)
+	}
+	rows, statements := e.Snapshot(), definitions(e)
+	for message, flags := range cases {
+		require.Contains(e.T, e.Fail(append([]string{"restore", "b1"}, flags...)...).Stderr, message)
+	}
+	e.RequireRows(rows)
+	require.Equal(e.T, statements, definitions(e))
+}
+
+func TestDryRunPrintsThePlanAndChangesNothing(t *testing.T) {
+	e := harness.New(t)
+	e.LoadShop(0)
+	e.SQL("CREATE VIEW shop.all AS SELECT * FROM shop.events WHERE toString(id) != 'secret'")
+	e.Must("create", "b1")
+	e.SQL("TRUNCATE TABLE shop.events", "DROP TABLE shop.orders SYNC")
+	rows, statements := e.Snapshot(), definitions(e)
+	steps := func(flags ...string) (lines []string) {
+		plan := e.Must(append([]string{"restore", "--dry-run", "b1"}, flags...)...).Stdout
+		require.NotContains(t, plan, "secret")
+		for line := range strings.Lines(plan) {
+			if step, _, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " rows"); line[0] != ' ' {
+				lines = append(lines, step)
+			}
+		}
+		return lines
+	}
+	require.Equal(t, []string{
+		"drop shop.all", "drop shop.customers", "drop shop.events",
+		"create table shop.customers", "create table shop.events", "create table shop.orders", "create view shop.all",
+		"fill shop.customers from shop.customers: 3 parts, 300", "fill shop.events from shop.events: 3 parts, 900",
+		"fill shop.orders from shop.orders: 4 parts, 1200",
+	}, steps())
+	require.Equal(t, []string{"create database copy", "create table copy.events", "fill copy.events from shop.events: 3 parts, 900"},
+		steps("-m", "shop:copy", "--tables", "shop.events"))
+	require.Equal(t, []string{"drop partitions 1 of shop.customers", "fill shop.customers from shop.customers: 1 parts, 100"},
+		steps("--data", "--partitions", "shop.customers:1"))
+	require.Contains(t, e.Fail("restore", "--dry-run", "--schema", "b1").Stderr, "--rm")
+	e.RequireRows(rows)
+	require.Equal(t, statements, definitions(e))
+}
+
+func TestRowsAreNotReplacedByLessWithoutRm(t *testing.T) {
+	e := harness.New(t)
+	want := e.LoadShop(0)
+	e.SQL("CREATE TABLE shop.memory (id UInt32) ENGINE = Memory", "INSERT INTO shop.memory VALUES (1)",
+		"CREATE MATERIALIZED VIEW shop.v ENGINE = Memory POPULATE AS SELECT id FROM shop.events")
+	e.Must("create", "b1")
+	requireRefusals(e, map[string][]string{
+		"--schema restores no rows: add --rm":  {"--schema", "--tables", "shop.events"},
+		"--partitions restores only some rows": {"--partitions", "shop.events:1"},
+		"shop.memory holds rows":               {},
+		"shop.v holds rows":                    {"--tables", "shop.v"},
+		"--drop-only restores nothing":         {"--drop-only", "--tables", "shop.events"},
+	})
+	for _, flag := range []string{"--schema", "--partitions=1"} {
+		e.Must("create", "--tables", "shop.events", flag, "less")
+		require.Contains(t, e.Fail("restore", "less").Stderr, "add --rm")
+		e.Must("delete", "local", "less")
+	}
+
+	e.Must("restore", "--rm", "--partitions", "shop.events:1", "b1")
+	require.EqualValues(t, 300, e.Rows("shop.events").Count)
+	e.Must("restore", "--rm", "--drop-only", "--tables", "shop.memory,shop.v", "b1")
+	e.Must("restore", "--skip-empty-tables", "b1")
+	e.RequireRows(want)
+	require.Equal(t, "3", e.SQL("SELECT count() FROM system.tables WHERE database = 'shop'"))
+}
+
+func TestSelectionThatMatchesNothingIsAnError(t *testing.T) {
+	e := harness.New(t)
+	e.LoadShop(0)
+	e.Must("create", "b1")
+	requireRefusals(e, map[string][]string{
+		`"orders" selects no table`:      {"--rm", "--tables", "orders"},
+		`["199901"] selects no part`:     {"--rm", "--partitions", "199901"},
+		`["shop.orders:7"] selects no`:   {"--data", "--partitions", "shop.orders:7"},
+		"select no table of the backup":  {"--rm", "--partitions", "shop.none:1"},
+		"after skip_tables":              {"--rm", "--env", "CLICKHOUSE_SKIP_TABLES=shop.*"},
+		"--data creates nothing":         {"--data", "-m", "shop:copy"},
+	})
+}
+
+func TestDataGoesOnlyIntoATableThatFits(t *testing.T) {
+	e := harness.New(t)
+	want := e.LoadShop(0)
+	e.Must("create", "--tables", "shop.events", "b1")
+	refusals := map[string][]string{}
+	for name, c := range map[string][2]string{
+		"sorted":  {"(id UInt64, value UInt64) ENGINE = MergeTree PARTITION BY id % 3 ORDER BY value", "sorting key"},
+		"cut":     {"(id UInt64, value UInt64) ENGINE = MergeTree PARTITION BY id % 4 ORDER BY id", "partition key"},
+		"typed":   {"(id UInt64, value Float64) ENGINE = MergeTree PARTITION BY id % 3 ORDER BY id", "column value is Float64"},
+		"renamed": {"(id UInt64, price UInt64) ENGINE = MergeTree PARTITION BY id % 3 ORDER BY id", "no column value"},
+		"log":     {"(id UInt64, value UInt64) ENGINE = Log", "engine is Log"},
+	} {
+		e.SQLf("CREATE TABLE shop.%s %s", name, c[0])
+		refusals[c[1]] = []string{"--data", "--tm", "events:" + name}
+	}
+	requireRefusals(e, refusals)
+
+	e.SQL("CREATE TABLE shop.wider (value UInt64, id UInt64, note String DEFAULT 'new') ENGINE = MergeTree PARTITION BY (id % 3) ORDER BY (id)",
+		"INSERT INTO shop.wider VALUES (1, 1, 'own')")
+	for range 2 { // a repeat adds nothing
+		e.Must("restore", "--data", "--tm", "events:wider", "b1")
+		require.Equal(t, want["shop.events"], e.Rows("(SELECT id, value FROM shop.wider WHERE note = 'new')"))
+	}
+	require.EqualValues(t, 901, e.Rows("shop.wider").Count)
+}
+
+func TestLeftoversInDetachedAreNeitherAttachedNorTouched(t *testing.T) {
+	e := harness.New(t)
+	e.SQL("CREATE DATABASE shop", "CREATE TABLE shop.t (id UInt32) ENGINE = MergeTree PARTITION BY id % 2 ORDER BY id",
+		"INSERT INTO shop.t VALUES (2), (1)")
+	e.Must("create", "b1")
+	e.SQL("DROP TABLE shop.t SYNC", "CREATE TABLE shop.t (id UInt32) ENGINE = MergeTree PARTITION BY id % 2 ORDER BY id",
+		"INSERT INTO shop.t VALUES (20), (11)", "INSERT INTO shop.t VALUES (40)", "ALTER TABLE shop.t DETACH PARTITION ALL")
+	detached := filepath.Join(e.SQL("SELECT data_paths[1] FROM system.tables WHERE database = 'shop'"), "detached")
+	require.NoError(t, os.Rename(filepath.Join(detached, "1_2_2_0"), filepath.Join(detached, "attaching_1_2_2_0")))
+	const list = "SELECT name FROM system.detached_parts ORDER BY name"
+	leftovers := e.SQL(list)
+
+	e.Must("restore", "--data", "b1")
+	require.Equal(t, "1\n2", e.SQL("SELECT id FROM shop.t ORDER BY id"))
+	require.Equal(t, leftovers, e.SQL(list))
+	require.Equal(t, "1\n2\n20\n40", e.SQL("ALTER TABLE shop.t ATTACH PARTITION 0", "SELECT id FROM shop.t ORDER BY id"))
+}
+
+func TestNewestRowWinsAcrossDisksAndBatches(t *testing.T) {
+	e := harness.New(t)
+	e.SQL("CREATE DATABASE shop", "CREATE TABLE shop.t (id UInt32, step UInt32) ENGINE = ReplacingMergeTree ORDER BY id "+
+		"SETTINGS storage_policy = 'tiered', max_bytes_to_merge_at_max_space_in_pool = 0",
+		"INSERT INTO shop.t SELECT intDiv(number, 2), number FROM numbers(120) SETTINGS max_block_size = 1, min_insert_block_size_rows = 1, max_threads = 1",
+		"ALTER TABLE shop.t MOVE PART 'all_1_1_0' TO DISK 'cold'", "ALTER TABLE shop.t MOVE PART 'all_10_10_0' TO DISK 'cold'")
+	want := e.Rows("shop.t FINAL")
+	e.Must("create", "b1")
+	requireOrder := func() {
+		require.Equal(t, want, e.Rows("shop.t FINAL"))
+		require.Equal(t, "0\n9", e.SQL("SELECT step FROM shop.t WHERE _disk_name = 'cold' ORDER BY step"))
+		require.EqualValues(t, 120, e.Rows("shop.t").Count)
+	}
+	e.Must("restore", "--schema", "--rm", "b1")
+	require.Equal(t, harness.Killed, e.KillAtSQL(harness.Moment{Statement: "ATTACH PART 'all_1_1_0'", Nth: 1, After: true}, "restore", "--data", "b1").Code)
+	e.Must("restore", "--data", "b1")
+	requireOrder()
+
+	e.With("CLICKHOUSE_RESTORE_AS_ATTACH=true").Must("restore", "b1")
+	requireOrder()
+}
+
+func TestKilledRestoreIntoATableWithRowsAddsOneCopy(t *testing.T) {
+	e := harness.New(t)
+	e.LoadShop(0)
+	e.Must("create", "--tables", "shop.events", "b1")
+	for statement, c := range map[string]struct {
+		flags []string
+		rows  uint64
+	}{
+		"ATTACH PART":    {[]string{"--data"}, 902},
+		"DROP PARTITION": {[]string{"--data", "--partitions", "0,1"}, 601},
+	} {
+		killAtEachStatement(t, e, statement, append([]string{"restore", "b1"}, c.flags...), func() {
+			e.SQL("TRUNCATE TABLE shop.events", "INSERT INTO shop.events VALUES (3000, 0), (3002, 0)")
+		}, func() {
+			require.Equal(t, c.rows, e.Rows("shop.events").Count)
+			require.Empty(t, e.SQL("SELECT name FROM system.detached_parts"))
+		})
+	}
+}
+
+func TestKilledRestoreAsAttachGivesTheTableBack(t *testing.T) {
+	e := harness.New(t).With("CLICKHOUSE_RESTORE_AS_ATTACH=true")
+	want := e.LoadShop(0)
+	e.Must("create", "--tables", "shop.events", "b1")
+	killAtEachStatement(t, e, "(DE|AT)TACH TABLE `", []string{"restore", "--data", "b1"},
+		func() { e.Must("restore", "--schema", "--rm", "b1") }, func() { e.RequireRows(want) })
+}
+
+func TestTableAboveTheDropLimitIsReplaced(t *testing.T) {
+	e := harness.NewOn(t, harness.StartClickHouse(t, harness.ServerOptions{
+		XML:        "<max_table_size_to_drop>1</max_table_size_to_drop><max_partition_size_to_drop>1</max_partition_size_to_drop>",
+		ProfileXML: "<max_table_size_to_drop>1</max_table_size_to_drop><max_partition_size_to_drop>1</max_partition_size_to_drop>",
+	}))
+	want := e.LoadShop(0)
+	e.Must("create", "b1")
+	for _, flags := range [][]string{{"--rm"}, {"--data", "--partitions=*"}} {
+		e.SQL("INSERT INTO shop.events VALUES (1, 1)")
+		e.Must(append([]string{"restore", "b1"}, flags...)...)
+		e.RequireRows(want)
+	}
+}
