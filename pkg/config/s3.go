@@ -48,6 +48,10 @@ type S3 struct {
 	StorageClass string `yaml:"storage_class" env:"S3_STORAGE_CLASS"`
 	// Storage class for backups whose name matches a regular expression.
 	CustomStorageClassMap map[string]string `yaml:"custom_storage_class_map" env:"S3_CUSTOM_STORAGE_CLASS_MAP"`
+	// Object Lock mode of uploaded objects: GOVERNANCE or COMPLIANCE.
+	ObjectLockMode string `yaml:"object_lock_mode" env:"S3_OBJECT_LOCK_MODE"`
+	// How long Object Lock keeps each object, for example 720h.
+	ObjectLockRetention Duration `yaml:"object_lock_retention" env:"S3_OBJECT_LOCK_RETENTION"`
 	// Pieces of one object in flight.
 	Concurrency int `yaml:"concurrency" env:"S3_CONCURRENCY"`
 	// Upper bound on the pieces of one object.

@@ -89,7 +89,11 @@ func (c *Config) validateStorage() error {
 	switch kind {
 	case "s3":
 		err = cmp.Or(err, oneOf("s3.retry_mode", strings.ToLower(c.S3.RetryMode), "standard", "adaptive"),
-			validPatterns("s3.custom_storage_class_map", c.S3.CustomStorageClassMap))
+			validPatterns("s3.custom_storage_class_map", c.S3.CustomStorageClassMap),
+			oneOf("s3.check_sum_algorithm", strings.ToUpper(cmp.Or(c.S3.CheckSumAlgorithm, "CRC32C")), "CRC32C", "CRC32", "CRC64NVME", "SHA1", "SHA256"),
+			oneOf("s3.object_lock_mode", strings.ToUpper(cmp.Or(c.S3.ObjectLockMode, "GOVERNANCE")), "GOVERNANCE", "COMPLIANCE"),
+			check((c.S3.ObjectLockMode == "") == (c.S3.ObjectLockRetention.Value() == 0), "s3.object_lock_mode and s3.object_lock_retention go together"),
+			check((c.S3.AccessKey == "") == (c.S3.SecretKey == ""), "s3.access_key and s3.secret_key go together"))
 		if !c.S3.UseCustomStorageClass {
 			unknown := oneOf("s3.storage_class", strings.ToUpper(cmp.Or(c.S3.StorageClass, "STANDARD")), s3StorageClasses...)
 			err = cmp.Or(err, errors.WithMessage(unknown, "without s3.use_custom_storage_class"))

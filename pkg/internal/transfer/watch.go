@@ -83,6 +83,14 @@ func (w *Watch) Resume() {
 	}
 }
 
+// Idle waits inside a request, for something that the store does in its own time.
+func Idle(ctx context.Context, d time.Duration) error {
+	w := WatchOf(ctx)
+	w.Pause()
+	defer w.Resume()
+	return sleep(ctx, d)
+}
+
 // AllowFor gives the store time to copy, join or sync size bytes in silence, at
 // a rate that even a busy one reaches.
 func (w *Watch) AllowFor(size int64) {

@@ -5,13 +5,16 @@ package stores
 
 import (
 	"context"
+	"strings"
 
 	"github.com/pkg/errors"
 
 	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/objectstore"
 	"clickhouse-backup/pkg/storage"
 	"clickhouse-backup/pkg/storage/file"
 	"clickhouse-backup/pkg/storage/ftp"
+	"clickhouse-backup/pkg/storage/s3"
 	"clickhouse-backup/pkg/storage/sftp"
 )
 
@@ -26,6 +29,15 @@ type Options struct {
 // Open returns the store for general.remote_storage.
 func Open(ctx context.Context, cfg *config.Config, opts Options) (storage.Store, error) {
 	switch kind := cfg.General.RemoteStorage; kind {
+	case "s3":
+		own := *cfg
+		var err error
+		if own.S3.ObjectLabels, err = opts.expandLabels(cfg.S3.ObjectLabels); err != nil {
+			return nil, err
+		}
+		return s3.Open(ctx, &own, opts.Path)
+	case "cos":
+		return s3.OpenCOS(ctx, cfg, opts.Path)
 	case "file":
 		return file.Open(ctx, cfg, opts.Path)
 	case "sftp":
@@ -37,4 +49,19 @@ func Open(ctx context.Context, cfg *config.Config, opts Options) (storage.Store,
 	default:
 		return nil, errors.WithMessagef(storage.ErrUnsupported, "remote_storage %s gives no access to single objects, which this command needs", kind)
 	}
+}
+
+var backupMacros = strings.NewReplacer("{backup}", objectstore.BackupMacro, "{backupName}", objectstore.BackupMacro,
+	"{backup_name}", objectstore.BackupMacro, "{BACKUP_NAME}", objectstore.BackupMacro)
+
+func (o Options) expandLabels(labels map[string]string) (_ map[string]string, err error) {
+	expanded := make(map[string]string, len(labels))
+	for name, value := range labels {
+		if expanded[name] = backupMacros.Replace(value); o.Expand != nil {
+			if expanded[name], err = o.Expand(expanded[name]); err != nil {
+				return nil, errors.WithMessagef(err, "object_labels: %s", name)
+			}
+		}
+	}
+	return expanded, nil
 }

@@ -1,0 +1,66 @@
+package objectstore
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+)
+
+// BackupMacro stands for the backup's name in the value of a label.
+const BackupMacro = "\x00"
+
+// Labels returns the labels of one object.
+func Labels(configured map[string]string, t Target) map[string]string {
+	labels := make(map[string]string, len(configured))
+	for name, value := range configured {
+		labels[name] = strings.ReplaceAll(value, BackupMacro, t.Backup)
+	}
+	return labels
+}
+
+// Classes picks a backup's storage class.
+type Classes struct {
+	patterns []*regexp.Regexp
+	classes  []string
+	fallback string
+}
+
+// NewClasses reads storage_class and custom_storage_class_map. Patterns are tried in the order of their text.
+func NewClasses(class string, byPattern map[string]string) (Classes, error) {
+	c := Classes{fallback: strings.ToUpper(class)}
+	for _, text := range slices.Sorted(maps.Keys(byPattern)) {
+		pattern, err := regexp.Compile(text)
+		if err != nil {
+			return c, errors.Wrap(err, "custom_storage_class_map")
+		}
+		c.patterns, c.classes = append(c.patterns, pattern), append(c.classes, strings.ToUpper(byPattern[text]))
+	}
+	return c, nil
+}
+
+// Of returns the class of one object.
+func (c Classes) Of(t Target) string {
+	if i := slices.IndexFunc(c.patterns, func(p *regexp.Regexp) bool { return p.MatchString(t.Backup) }); i >= 0 {
+		return c.classes[i]
+	}
+	return c.fallback
+}
+
+// EncodeCRC writes a CRC32C as S3 and GCS do.
+func EncodeCRC(sum uint32) string {
+	return base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, sum))
+}
+
+// DecodeCRC is false for anything else, such as S3's checksum of the checksums of parts.
+func DecodeCRC(text string) (uint32, bool) {
+	raw, err := base64.StdEncoding.DecodeString(text)
+	if err != nil || len(raw) != 4 {
+		return 0, false
+	}
+	return binary.BigEndian.Uint32(raw), true
+}

@@ -1,0 +1,117 @@
+package s3
+
+import (
+	"context"
+	"net/url"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/objectstore"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/storage"
+)
+
+// Tests lower these.
+var (
+	largestCopy int64 = 5_000_000_000
+	copyChunk   int64 = 512 << 20
+)
+
+func (s *service) Copy(ctx context.Context, t objectstore.Target, from objectstore.Service, fromKey string, size int64) error {
+	source, ok := from.(*service)
+	if !ok || !sameService(s, source) {
+		return storage.ErrUnsupported
+	}
+	path := strings.ReplaceAll((&url.URL{Path: source.cfg.Bucket + "/" + fromKey}).EscapedPath(), "+", "%2B")
+	if size > largestCopy {
+		return s.copyInParts(ctx, t, source, path, size)
+	}
+	o := s.newObject(t)
+	in := &s3.CopyObjectInput{
+		Bucket: o.Bucket, Key: o.Key, RequestPayer: o.RequestPayer, ACL: o.ACL, StorageClass: o.StorageClass, Tagging: o.Tagging,
+		ServerSideEncryption: o.ServerSideEncryption, SSEKMSKeyId: o.SSEKMSKeyId, SSEKMSEncryptionContext: o.SSEKMSEncryptionContext,
+		SSECustomerAlgorithm: o.SSECustomerAlgorithm, SSECustomerKey: o.SSECustomerKey, SSECustomerKeyMD5: o.SSECustomerKeyMD5,
+		ObjectLockMode: o.ObjectLockMode, ObjectLockRetainUntilDate: o.ObjectLockRetainUntilDate, CopySource: &path,
+		CopySourceSSECustomerAlgorithm: source.key.algorithm, CopySourceSSECustomerKey: source.key.key, CopySourceSSECustomerKeyMD5: source.key.md5,
+	}
+	if in.Tagging != nil {
+		in.TaggingDirective = types.TaggingDirectiveReplace
+	}
+	if s.cfg.Endpoint == "" {
+		in.ChecksumAlgorithm = s.algorithm()
+	}
+	return s.policy.Do(ctx, "copy "+fromKey, func(ctx context.Context) error {
+		transfer.WatchOf(ctx).AllowFor(size)
+		_, err := s.client.CopyObject(ctx, in)
+		if answerOf(err).code == "InvalidObjectState" {
+			return errors.WithMessage(storage.ErrUnsupported, "the source is in an archive class") // reading it brings it back
+		}
+		return s.translate(err)
+	})
+}
+
+// sameService counts all of AWS as one, since it copies between regions.
+func sameService(a, b *service) bool {
+	host := func(s *service) string {
+		address, err := url.Parse(endpoint(s.cfg))
+		if s.cfg.Endpoint == "" || err != nil || strings.HasSuffix(address.Hostname(), ".amazonaws.com") {
+			return ""
+		}
+		return address.Host
+	}
+	return host(a) == host(b)
+}
+
+func (s *service) copyInParts(ctx context.Context, t objectstore.Target, source *service, path string, size int64) error {
+	do := func(ctx context.Context, bytes int64, request func(context.Context) error) error {
+		return s.policy.Do(ctx, "copy to "+t.Key, func(ctx context.Context) error {
+			transfer.WatchOf(ctx).AllowFor(bytes)
+			return request(ctx)
+		})
+	}
+	var u *upload
+	err := do(ctx, 0, func(ctx context.Context) (err error) {
+		u, err = s.begin(ctx, t, "")
+		return s.translate(err)
+	})
+	if err != nil {
+		return err
+	}
+	chunk := max(copyChunk, size/maxChunks+1)
+	var offsets []int64
+	for offset := int64(0); offset < size; offset += chunk {
+		offsets = append(offsets, offset)
+	}
+	err = pool.Each(ctx, s.cfg.Concurrency, offsets, func(ctx context.Context, offset int64) error {
+		in := &s3.UploadPartCopyInput{
+			Bucket: s.bucket, Key: &t.Key, UploadId: u.id, PartNumber: new(int32(offset/chunk + 1)), RequestPayer: s.payer,
+			CopySource: &path, CopySourceRange: new(objectstore.Range(offset, min(chunk, size-offset))),
+			SSECustomerAlgorithm: s.key.algorithm, SSECustomerKey: s.key.key, SSECustomerKeyMD5: s.key.md5,
+			CopySourceSSECustomerAlgorithm: source.key.algorithm, CopySourceSSECustomerKey: source.key.key, CopySourceSSECustomerKeyMD5: source.key.md5,
+		}
+		return do(ctx, chunk, func(ctx context.Context) error {
+			out, err := s.client.UploadPartCopy(ctx, in)
+			if err != nil {
+				return s.translate(err)
+			} else if out.CopyPartResult == nil {
+				return errors.New("the store did not confirm the copy")
+			}
+			u.add(types.CompletedPart{PartNumber: in.PartNumber, ETag: out.CopyPartResult.ETag})
+			return nil
+		})
+	})
+	if err == nil {
+		err = do(ctx, size, func(ctx context.Context) error { return u.Commit(ctx, transfer.Checksum{}) })
+	}
+	if err != nil {
+		ctx, cancel := transfer.CleanUp(ctx)
+		defer cancel()
+		return fsutil.First(err, s.Abort(ctx, t.Key, u.ID()))
+	}
+	return nil
+}

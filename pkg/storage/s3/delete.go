@@ -1,0 +1,143 @@
+package s3
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/storage"
+)
+
+// Delete hides the keys first. In a versioned bucket it then frees their versions, as far as it is allowed to.
+func (s *service) Delete(ctx context.Context, keys []string) error {
+	objects := make([]types.ObjectIdentifier, len(keys))
+	for i := range keys {
+		objects[i].Key = &keys[i]
+	}
+	versioned, err := s.deleteObjects(ctx, objects)
+	if err != nil || !versioned {
+		return err
+	}
+	err = s.deleteVersions(ctx, slices.Sorted(slices.Values(keys)))
+	if errors.Is(err, storage.ErrForbidden) || errors.Is(err, storage.ErrUnsupported) {
+		// That is what Object Lock, and a policy against ransomware, are for.
+		s.versionsKept.Do(func() {
+			log.Warn().Msgf("bucket %s keeps the versions of deleted objects (%v); a lifecycle rule can free them", s.cfg.Bucket, err)
+		})
+		return nil
+	}
+	return err
+}
+
+// deleteObjects reports whether the service answered with delete markers.
+func (s *service) deleteObjects(ctx context.Context, objects []types.ObjectIdentifier) (bool, error) {
+	if len(objects) > 1 && !s.noBatches.Load() {
+		out, err := s.client.DeleteObjects(ctx, &s3.DeleteObjectsInput{Bucket: s.bucket, RequestPayer: s.payer, Delete: &types.Delete{Objects: objects}},
+			s3.WithAPIOptions(s.batchChecksum))
+		if err == nil {
+			return slices.ContainsFunc(out.Deleted, func(d types.DeletedObject) bool { return aws.ToBool(d.DeleteMarker) }), s.batchError(out, len(objects))
+		} else if !answerOf(err).lacksFeature() {
+			return false, s.translate(err)
+		}
+		s.noBatches.Store(true)
+	}
+	markers, err := pool.Map(ctx, s.cfg.DeleteConcurrency, objects, func(ctx context.Context, o types.ObjectIdentifier) (bool, error) {
+		out, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: s.bucket, RequestPayer: s.payer, Key: o.Key, VersionId: o.VersionId})
+		transfer.WatchOf(ctx).Moved()
+		if err == nil {
+			return aws.ToBool(out.DeleteMarker), nil
+		}
+		return false, s.deleteError(answerOf(err), s.translate(err))
+	})
+	return slices.Contains(markers, true), err
+}
+
+// batchError finds the failures inside an answer of 200.
+func (s *service) batchError(out *s3.DeleteObjectsOutput, asked int) error {
+	for _, failure := range out.Errors {
+		a := answer{http.StatusOK, aws.ToString(failure.Code), aws.ToString(failure.Message)}
+		if err := s.deleteError(a, s.errorOf(a)); err != nil {
+			return errors.WithMessage(err, aws.ToString(failure.Key))
+		}
+	}
+	if len(out.Deleted)+len(out.Errors) == 0 {
+		return errors.Errorf("the store confirmed none of %d deletions", asked)
+	}
+	return nil
+}
+
+func (s *service) deleteError(a answer, err error) error {
+	switch {
+	case errors.Is(err, storage.ErrNotFound), a.code == "NoSuchVersion":
+		return nil
+	case a.code == "AccessDenied", strings.Contains(a.message, "WORM"): // MinIO's word for Object Lock
+		return errors.WithMessage(storage.ErrForbidden, a.message)
+	}
+	return err
+}
+
+// batchChecksum sends Content-MD5 in place of the SDK's CRC32, which many other services refuse.
+func (s *service) batchChecksum(stack *middleware.Stack) error {
+	if !s.cfg.RequestContentMD5 && s.cfg.Endpoint == "" {
+		return nil
+	}
+	// Removing a step fails only if it is absent.
+	_, _ = stack.Initialize.Remove("AWSChecksum:SetupInputContext")
+	_, _ = stack.Build.Remove("AWSChecksum:RequestMetricsTracking")
+	_, _ = stack.Finalize.Remove("AWSChecksum:ComputeInputPayloadChecksum")
+	_, _ = stack.Finalize.Remove("addInputChecksumTrailer")
+	return smithyhttp.AddContentChecksumMiddleware(stack)
+}
+
+// deleteVersions lists the range that the sorted keys span. Markers go last, so that no old version shows again.
+func (s *service) deleteVersions(ctx context.Context, keys []string) error {
+	first, last := keys[0], keys[len(keys)-1]
+	prefix := first
+	for !strings.HasPrefix(last, prefix) {
+		prefix = prefix[:strings.LastIndex(strings.TrimSuffix(prefix, "/"), "/")+1]
+	}
+	in := &s3.ListObjectVersionsInput{Bucket: s.bucket, RequestPayer: s.payer, Prefix: &prefix}
+	if before := strings.ToValidUTF8(first[:len(first)-1], ""); len(before) > len(prefix) {
+		in.KeyMarker = &before
+	}
+	var versions, markers []types.ObjectIdentifier
+	note := func(list *[]types.ObjectIdentifier, key, id *string) {
+		if _, wanted := slices.BinarySearch(keys, aws.ToString(key)); wanted {
+			*list = append(*list, types.ObjectIdentifier{Key: key, VersionId: id})
+		}
+	}
+	for more := true; more; {
+		out, err := s.client.ListObjectVersions(ctx, in)
+		if err != nil {
+			return s.translate(err)
+		}
+		transfer.WatchOf(ctx).Moved()
+		for _, v := range out.Versions {
+			note(&versions, v.Key, v.VersionId)
+		}
+		for _, m := range out.DeleteMarkers {
+			note(&markers, m.Key, m.VersionId)
+		}
+		in.KeyMarker, in.VersionIdMarker = out.NextKeyMarker, out.NextVersionIdMarker
+		more = aws.ToBool(out.IsTruncated) && in.KeyMarker != nil && *in.KeyMarker <= last+"\xff"
+	}
+	for _, list := range [][]types.ObjectIdentifier{versions, markers} {
+		for batch := range slices.Chunk(list, deleteBatch) {
+			if _, err := s.deleteObjects(ctx, batch); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package s3
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/objectstore"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/storage"
+)
+
+// answer is what the service said about a request that failed. It is zero if it said nothing.
+type answer struct {
+	status        int
+	code, message string
+}
+
+func answerOf(err error) (a answer) {
+	if err == nil || lacksCredentials(err) { // the answer inside is then another service's
+		return a
+	}
+	if response, ok := asType[*smithyhttp.ResponseError](err); ok && response.Response != nil && response.Response.Response != nil {
+		a.status = response.HTTPStatusCode()
+	}
+	if api, ok := asType[smithy.APIError](err); ok {
+		a.code, a.message = api.ErrorCode(), api.ErrorMessage()
+	}
+	return a
+}
+
+// lacksCredentials goes by the text, since the SDK has no type for this error.
+func lacksCredentials(err error) bool { return strings.Contains(err.Error(), "get identity: ") }
+
+func asType[T error](err error) (target T, ok bool) {
+	ok = errors.As(err, &target)
+	return target, ok
+}
+
+// Codes that come with a 4xx status although another try may work.
+var passing = []string{
+	"RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentChecksumMismatch", "XAmzContentSHA256Mismatch",
+	"ConditionalRequestConflict", "OperationAborted", "ExpiredToken",
+}
+
+// translate gives an error of the SDK its kind, and a text of one line.
+func (s *service) translate(err error) error {
+	if err == nil {
+		return nil
+	}
+	a := answerOf(err)
+	switch {
+	case lacksCredentials(err):
+		return errors.Wrap(err, "no AWS credentials (set s3.access_key and s3.secret_key, or give this host a role)")
+	case a.status == 0:
+		if send, ok := asType[*smithyhttp.RequestSendError](err); ok {
+			return transfer.NetworkError(send.Err)
+		}
+		return errors.WithStack(err)
+	case a.code == "" && a.status < http.StatusMultipleChoices:
+		return errors.Errorf("the store's answer cannot be read: %v", err)
+	}
+	return s.errorOf(a)
+}
+
+func (s *service) errorOf(a answer) error {
+	explanation := strings.Trim(a.code+": "+a.message, ": ")
+	switch {
+	case a.code == "NoSuchBucket":
+		return transfer.Permanent(errors.Errorf("bucket %s does not exist: create it, or check the bucket and endpoint settings", s.cfg.Bucket))
+	case a.code == "NoSuchUpload":
+		return objectstore.ErrNoUpload
+	case a.code == "NoSuchKey", a.code == "NotFound":
+		return storage.ErrNotFound
+	case a.status == http.StatusPreconditionFailed, a.code == "FileAlreadyExists":
+		return storage.ErrExists
+	case a.status == http.StatusMovedPermanently, a.code == "AuthorizationHeaderMalformed":
+		explanation += " (check s3.region)"
+	case a.code == "SlowDown":
+		return transfer.SlowDown(errors.New(explanation))
+	case slices.Contains(passing, a.code):
+		return errors.Errorf("%s (HTTP %d)", explanation, a.status)
+	}
+	return transfer.StatusError(a.status, explanation)
+}
+
+// lacksFeature reports whether a request may have failed for a header or a call that the service does not know.
+func (a answer) lacksFeature() bool {
+	return a.status == http.StatusNotImplemented || a.status == http.StatusMethodNotAllowed || a.code == "SignatureDoesNotMatch" ||
+		a.status == http.StatusBadRequest && !slices.Contains(passing, a.code)
+}

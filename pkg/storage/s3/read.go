@@ -1,0 +1,130 @@
+package s3
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/objectstore"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/storage"
+)
+
+func (s *service) Open(ctx context.Context, key string, offset, length int64) (transfer.Stream, error) {
+	in := &s3.GetObjectInput{
+		Bucket: s.bucket, Key: &key, Range: text(objectstore.Range(offset, length)), RequestPayer: s.payer,
+		SSECustomerAlgorithm: s.key.algorithm, SSECustomerKey: s.key.key, SSECustomerKeyMD5: s.key.md5,
+	}
+	out, err := s.client.GetObject(ctx, in)
+	if answerOf(err).code == "InvalidObjectState" {
+		if err := s.thaw(ctx, key); err != nil {
+			return transfer.Stream{}, err
+		}
+		out, err = s.client.GetObject(ctx, in)
+	}
+	if answerOf(err).status == http.StatusRequestedRangeNotSatisfiable {
+		return objectstore.PastEnd(offset), nil
+	} else if err != nil {
+		return transfer.Stream{}, s.translate(err)
+	}
+	size := int64(-1)
+	if out.ContentLength != nil {
+		size = *out.ContentLength
+	}
+	return objectstore.StreamOf(out.Body, offset, size, aws.ToString(out.ContentRange), aws.ToString(out.ETag))
+}
+
+// thaw brings an object back from an archive class, and waits for it.
+func (s *service) thaw(ctx context.Context, key string) error {
+	const keptDays, longestPause, longestWait = 3, 5 * time.Minute, 72 * time.Hour
+	_, err := s.client.RestoreObject(ctx, &s3.RestoreObjectInput{
+		Bucket: s.bucket, Key: &key, RequestPayer: s.payer, RestoreRequest: &types.RestoreRequest{Days: new(int32(keptDays))},
+	})
+	if err != nil && answerOf(err).code != "RestoreAlreadyInProgress" {
+		return errors.WithMessage(s.translate(err), "it is in an archive class; restore it")
+	}
+	log.Warn().Msgf("%s is in an archive class; waiting for S3 to restore it, which takes hours", key)
+	for pause, start := time.Second, time.Now(); time.Since(start) < longestWait; pause = min(2*pause, longestPause) {
+		out, err := s.head(ctx, key)
+		if err != nil || !strings.Contains(aws.ToString(out.Restore), `ongoing-request="true"`) {
+			return s.translate(err)
+		}
+		if err := transfer.Idle(ctx, pause); err != nil {
+			return err
+		}
+	}
+	return transfer.Permanent(errors.Errorf("S3 has not restored it from its archive class within %s", longestWait))
+}
+
+func (s *service) head(ctx context.Context, key string) (*s3.HeadObjectOutput, error) {
+	in := &s3.HeadObjectInput{
+		Bucket: s.bucket, Key: &key, RequestPayer: s.payer,
+		SSECustomerAlgorithm: s.key.algorithm, SSECustomerKey: s.key.key, SSECustomerKeyMD5: s.key.md5,
+	}
+	if s.algorithm() == types.ChecksumAlgorithmCrc32c {
+		in.ChecksumMode = types.ChecksumModeEnabled
+	}
+	out, err := s.client.HeadObject(ctx, in)
+	// Other services may refuse the header, and with KMS it takes the right to decrypt.
+	if a := answerOf(err); in.ChecksumMode != "" && (a.lacksFeature() || a.status == http.StatusForbidden) {
+		in.ChecksumMode = ""
+		return s.client.HeadObject(ctx, in)
+	}
+	return out, err
+}
+
+func (s *service) Stat(ctx context.Context, key string) (storage.Object, error) {
+	out, err := s.head(ctx, key)
+	if err != nil {
+		return storage.Object{}, s.translate(err)
+	}
+	object := storage.Object{Size: aws.ToInt64(out.ContentLength), Modified: aws.ToTime(out.LastModified)}
+	if out.ChecksumType != types.ChecksumTypeComposite {
+		object.CRC32C, object.HasCRC32C = objectstore.DecodeCRC(aws.ToString(out.ChecksumCRC32C))
+	}
+	return object, nil
+}
+
+func (s *service) List(ctx context.Context, prefix string, recursive bool, token string) ([]storage.Object, string, error) {
+	in := &s3.ListObjectsV2Input{
+		Bucket: s.bucket, Prefix: &prefix, ContinuationToken: text(token), RequestPayer: s.payer, EncodingType: types.EncodingTypeUrl,
+	}
+	if !recursive {
+		in.Delimiter = new("/")
+	}
+	out, err := s.client.ListObjectsV2(ctx, in)
+	if err != nil {
+		if err = s.translate(err); errors.Is(err, storage.ErrNotFound) {
+			err = transfer.Permanent(errors.New("the endpoint has no such bucket (HTTP 404): check s3.endpoint and s3.force_path_style"))
+		}
+		return nil, "", err
+	}
+	// The SDK reads an empty body, or a proxy's page, as an empty listing.
+	if out.IsTruncated == nil && out.Name == nil || aws.ToBool(out.IsTruncated) && aws.ToString(out.NextContinuationToken) == "" {
+		return nil, "", errors.New("the store's answer is not a whole listing")
+	}
+	page := make([]storage.Object, 0, len(out.Contents)+len(out.CommonPrefixes))
+	for _, o := range out.Contents {
+		page = append(page, storage.Object{Key: aws.ToString(o.Key), Size: aws.ToInt64(o.Size), Modified: aws.ToTime(o.LastModified)})
+	}
+	for _, folder := range out.CommonPrefixes {
+		page = append(page, storage.Object{Key: aws.ToString(folder.Prefix)})
+	}
+	for i := 0; i < len(page) && out.EncodingType == types.EncodingTypeUrl; i++ {
+		if page[i].Key, err = url.QueryUnescape(page[i].Key); err != nil {
+			return nil, "", errors.Wrap(err, "the listing cannot be read")
+		}
+	}
+	if !aws.ToBool(out.IsTruncated) {
+		return page, "", nil
+	}
+	return page, *out.NextContinuationToken, nil
+}
