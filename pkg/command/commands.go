@@ -5,17 +5,18 @@ func commands() []*command {
 	return []*command{
 		createCommand(),
 
-		// upload
-
-		// download
-
+		uploadCommand(),
+		createRemoteCommand(),
+		downloadCommand(),
 		restoreCommand(),
+		restoreRemoteCommand(),
+		rebaseCommand(),
 		rebalanceCommand(),
 
 		listCommand(),
 		tablesCommand(),
 
-		// verify
+		verifyCommand(),
 
 		deleteCommand(),
 		pruneCommand(),

@@ -23,12 +23,26 @@ func createCommand() *command {
 	}
 }
 
+func createRemoteCommand() *command {
+	var opts backup.CreateRemoteOptions
+	return &command{
+		name: "create_remote", usage: "[NAME]", maxArgs: 1, summary: "Make a backup and upload it",
+		details: "Run again with the same name, it finishes an interrupted upload and does not make the backup again.",
+		flags:   append(createFlags(&opts.CreateOptions), diffFromFlag(&opts.DiffFrom), deleteSourceFlag(&opts.DeleteSource), verifyFlag(&opts.Verify)),
+		run: func(ctx context.Context, c *call) error {
+			opts.Name, opts.DryRun = c.arg(0), c.planOutput()
+			_, err := backup.CreateRemote(ctx, c.config, opts)
+			return err
+		},
+	}
+}
+
 func createFlags(opts *backup.CreateOptions) []cli.Flag {
 	return slices.Concat(
 		[]cli.Flag{
 			tablesFlag(&opts.Tables),
 			partitionsFlag(&opts.Partitions),
-			stringFlag(&opts.DiffFromRemote, "diff-from-remote", "Leave out the parts that the remote backup `NAME` already has"),
+			diffFromRemoteFlag(&opts.DiffFromRemote),
 			boolFlag(&opts.Schema, "schema s", "Save definitions and no data"),
 		},
 		extrasFlags("backup", &opts.RBAC, &opts.Configs, &opts.NamedCollections),

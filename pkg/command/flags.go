@@ -81,6 +81,22 @@ func deleteSourceFlag(target *bool) cli.Flag {
 	return boolFlag(target, "delete delete-source delete-local", "Delete local files as soon as they are uploaded, and the local backup at the end")
 }
 
+func verifyFlag(target *bool) cli.Flag {
+	return boolFlag(target, "verify", "Verify the stored checksums after the upload")
+}
+
+func diffFromFlag(target *string) cli.Flag {
+	return stringFlag(target, "diff-from", "Leave out the parts that the uploaded backup `NAME` already has")
+}
+
+func diffFromRemoteFlag(target *string) cli.Flag {
+	return stringFlag(target, "diff-from-remote", "Leave out the parts that the remote backup `NAME` already has")
+}
+
+func hardlinkFlag(target *bool) cli.Flag {
+	return boolFlag(target, "hardlink-exists-files", "Link the parts that a local backup or a live table has, in place of downloading them")
+}
+
 func skipColumnCheckFlag(target *bool) cli.Flag {
 	return boolFlag(target, "skip-check-parts-columns", "Do not check that a table's parts agree on column types")
 }

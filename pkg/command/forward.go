@@ -34,7 +34,7 @@ func contentFlags() []cli.Flag {
 	return append(
 		pickFlags(createFlags(new(backup.CreateOptions)),
 			"table", "partitions", "schema", "rbac", "configs", "named-collections", "skip-check-parts-columns", "skip-projections"),
-		deleteSourceFlag(new(bool)), boolFlag(new(bool), "verify", "Verify the backup after its upload"))
+		deleteSourceFlag(new(bool)), verifyFlag(new(bool)))
 }
 
 // pickFlags returns those of flags whose first name is among names.

@@ -23,6 +23,20 @@ func restoreCommand() *command {
 	}
 }
 
+func restoreRemoteCommand() *command {
+	var opts restore.RemoteOptions
+	return &command{
+		name: "restore_remote", usage: "NAME", maxArgs: 1, summary: "Download a backup and restore it",
+		details: "Only what is selected is downloaded, and nothing if the local backup of that name has it.",
+		flags:   append(restoreFlags(&opts.Options), hardlinkFlag(&opts.HardlinkExistingFiles)),
+		run: func(ctx context.Context, c *call) error {
+			opts.Name, opts.DryRun = c.arg(0), c.planOutput()
+			_, err := restore.FromRemote(ctx, c.config, opts)
+			return err
+		},
+	}
+}
+
 func restoreFlags(opts *restore.Options) []cli.Flag {
 	return slices.Concat(
 		[]cli.Flag{

@@ -83,7 +83,7 @@ func checkFolder(f Folder) error {
 	if !isSegment(f.Disk) || !isSegment(f.Name) {
 		return invalid("part %q on disk %q is not a plain folder name", f.Name, f.Disk)
 	}
-	for _, name := range []string{f.RebalancedDisk, f.Owner} {
+	for _, name := range []string{f.RebalancedDisk, f.Owner, f.Archive} {
 		if name != "" && !isSegment(name) {
 			return invalid("part %q refers to %q, which is not a plain name", f.Name, name)
 		}

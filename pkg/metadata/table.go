@@ -64,9 +64,15 @@ type Table struct {
 	Subset bool `json:"subset,omitempty"`
 	// ProjectionsSkipped is set when parts may lack projections that they list.
 	ProjectionsSkipped bool `json:"projections_skipped,omitempty"`
-	// OmittedParts names the parts and sidecars that the remote backup has and
-	// this local copy lacks.
-	OmittedParts []string `json:"omitted_parts,omitempty"`
+	// OmittedParts are the parts and sidecars that the remote backup has and this local copy lacks.
+	OmittedParts []Omission `json:"omitted_parts,omitempty"`
+}
+
+// Omission is a folder that a download left out.
+type Omission struct {
+	Name    string `json:"name"`
+	Disk    string `json:"disk"`
+	Sidecar bool   `json:"sidecar,omitempty"`
 }
 
 // Part is one folder of table data.
@@ -82,6 +88,8 @@ type Part struct {
 	Identity string `json:"identity,omitempty"`
 	// Rows is the part's row count, or 0 if it is not known.
 	Rows uint64 `json:"rows,omitempty"`
+	// Archive is the archive that holds the part, if that was cut by size.
+	Archive string `json:"archive,omitempty"`
 	// Owner is set on a required part of a local backup. It names the backup
 	// that stores the part, and so its object-disk data.
 	Owner string `json:"owner,omitempty"`
@@ -89,8 +97,12 @@ type Part struct {
 
 // PartitionID returns the id of the partition that the part belongs to.
 func (p Part) PartitionID() string {
-	id, _, _ := strings.Cut(p.Name, "_")
-	return id
+	fields := strings.Split(p.Name, "_")
+	// The old MergeTree syntax starts with a first and a last day. Read the new way, that is a min block above the max.
+	if len(fields) == 5 && len(fields[0]) == 8 && len(fields[1]) == 8 && (len(fields[2]) < 8 || len(fields[2]) == 8 && fields[2] < fields[1]) {
+		return fields[0][:6]
+	}
+	return fields[0]
 }
 
 // Mutation is a mutation that had not finished when the backup was made.
@@ -119,6 +131,24 @@ func (t *Table) Folders() []Folder {
 		}
 	}
 	return folders
+}
+
+// Omitted returns OmittedParts as folders.
+func (t *Table) Omitted() []Folder {
+	folders := make([]Folder, len(t.OmittedParts))
+	for i, o := range t.OmittedParts {
+		folders[i] = Folder{Part: &Part{Name: o.Name}, Disk: o.Disk, Sidecar: o.Sidecar}
+	}
+	return folders
+}
+
+// Holds reports whether t lists every folder of other, and was saved with its data if other was.
+func (t *Table) Holds(other *Table) bool {
+	listed := map[[2]string]bool{}
+	for _, f := range t.Folders() {
+		listed[[2]string{f.Disk, f.Name}] = true
+	}
+	return (!t.MetadataOnly || other.MetadataOnly) && !slices.ContainsFunc(other.Folders(), func(f Folder) bool { return !listed[[2]string{f.Disk, f.Name}] })
 }
 
 // Filter returns a copy of the table with only the folders that keep accepts.

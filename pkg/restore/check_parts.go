@@ -51,25 +51,34 @@ func (r *restorer) isAbsent(f tableFolder) (bool, error) {
 }
 
 // fetchRequiredParts downloads what the local backup leaves to its base.
-func (r *restorer) fetchRequiredParts(ctx context.Context) error {
-	for _, f := range r.folders() {
-		absent, err := r.isAbsent(f)
-		switch {
-		case err != nil:
-			return err
-		case !absent:
-			continue
-		case r.opts.DryRun != nil:
-			log.Info().Msgf("the parts that are in base %s would be downloaded first, and are not checked now", r.meta.RequiredBackup)
-			return nil
+func (r *restorer) fetchRequiredParts(ctx context.Context) (err error) {
+	var lacking []*metadata.Table
+	for _, o := range r.plan.objects {
+		doc := o.doc.Filter(func(f metadata.Folder) bool {
+			absent, checkErr := r.isAbsent(tableFolder{f, o})
+			err = fsutil.First(err, checkErr)
+			return absent
+		})
+		if len(doc.Parts) > 0 {
+			lacking = append(lacking, doc)
 		}
-		return errors.Errorf("table %s: part %s is in base %s: run download first", f.table.doc.TableName, f.Name, r.meta.RequiredBackup)
 	}
-	return nil
+	if err != nil || len(lacking) == 0 {
+		return err
+	}
+	if r.opts.DryRun != nil {
+		log.Info().Msgf("the parts that are in base %s would be fetched first, and are not checked now", r.meta.RequiredBackup)
+		return nil
+	}
+	f := &fetcher{places: r.places, backup: r.backup, meta: r.meta}
+	return errors.WithMessagef(fsutil.First(f.fetchTables(ctx, lacking), f.close()), "take parts from base %s", r.meta.RequiredBackup)
 }
 
 // checkParts reads every selected file against its checksum, and learns each part's rows.
 func (r *restorer) checkParts(ctx context.Context) error {
+	if r.data == notFetched {
+		return nil
+	}
 	folders := r.folders()
 	var total int64
 	for _, f := range folders {
@@ -83,7 +92,9 @@ func (r *restorer) checkParts(ctx context.Context) error {
 		return errors.WithMessagef(r.checkFolder(ctx, f), "the local backup is damaged (download it again, or use another): table %s: part %s",
 			f.table.doc.TableName, f.Name)
 	})
-	r.partsChecked = err == nil
+	if err == nil {
+		r.data = checked
+	}
 	return err
 }
 
@@ -95,7 +106,7 @@ func (r *restorer) checkFolder(ctx context.Context, f tableFolder) error {
 	if err != nil {
 		return err
 	}
-	if !r.partsChecked {
+	if r.data != checked {
 		if err := part.Check(ctx, dir, part.SpecOf(r.meta, f.table.doc, f.Folder)); err != nil {
 			return err
 		}

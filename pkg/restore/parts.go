@@ -61,13 +61,6 @@ func (n partName) shifted(by int64) string {
 	return n.prefix + "_" + strconv.FormatInt(n.minBlock+by, 10) + "_" + strconv.FormatInt(n.maxBlock+by, 10) + "_" + n.suffix
 }
 
-func partitionOf(p *metadata.Part) string {
-	if id, err := parsePartName(p.Name); err == nil {
-		return id.partition
-	}
-	return p.PartitionID()
-}
-
 // sortedParts lists a table's parts in the order of their insertion, whatever their
 // disks. Replacing and Collapsing tables take the order of attachment for that order.
 func sortedParts(doc *metadata.Table) ([]*sourcePart, error) {

@@ -173,15 +173,9 @@ func (r *restorer) selectData(ctx context.Context, o *object) (err error) {
 	}
 	// A table of another engine has no partition that --partitions could select.
 	none := !mergeTree && o.partitions.Addressed()
-	for _, name := range o.doc.OmittedParts {
-		id, err := parsePartName(name)
-		if !none && (!o.partitions.Addressed() || err == nil && o.partitions.Has(id.partition)) {
-			return errors.Errorf("this local copy was downloaded without %s: run restore_remote, or repeat the download's --schema or --partitions", name)
-		}
-	}
 	skipped := ""
-	o.doc = o.doc.Filter(func(f metadata.Folder) bool {
-		if none || !f.Sidecar && !o.partitions.Has(partitionOf(f.Part)) {
+	keep := func(f metadata.Folder) bool {
+		if none || !f.Sidecar && !o.partitions.Has(f.PartitionID()) {
 			return false
 		}
 		if r.request.skip.Disk(f.Disk, r.meta.DiskTypes[f.Disk]) {
@@ -189,7 +183,12 @@ func (r *restorer) selectData(ctx context.Context, o *object) (err error) {
 			return false
 		}
 		return true
-	})
+	}
+	if i := slices.IndexFunc(o.doc.Omitted(), keep); i >= 0 {
+		return errors.Errorf("this local copy was downloaded without %s: run restore_remote, or repeat the download's --schema or --partitions",
+			o.doc.OmittedParts[i].Name)
+	}
+	o.doc = o.doc.Filter(keep)
 	if o.parts, err = sortedParts(o.doc); err != nil {
 		return err
 	}

@@ -108,7 +108,7 @@ func Restore(ctx context.Context, cfg *config.Config, opts Options) (*Result, er
 	}
 	defer unlock()
 	opts.Name = b.Name
-	return restore(ctx, p, opts, false)
+	return restore(ctx, p, opts, unchecked)
 }
 
 // restorer is one run of restore.
@@ -125,18 +125,27 @@ type restorer struct {
 	// server is what the server held when the plan was made.
 	server *server
 	plan   *plan
-	// partsChecked is set once every selected part is known to be sound.
-	partsChecked bool
+	data   dataState
 }
 
+// dataState is what is known of the selected parts.
+type dataState int
+
+const (
+	unchecked dataState = iota
+	checked
+	// notFetched is the state in a dry run of restore_remote, which has only the documents.
+	notFetched
+)
+
 // restore is Restore for a caller that holds the lock on a clean name.
-func restore(ctx context.Context, p *places.Places, opts Options, partsChecked bool) (*Result, error) {
+func restore(ctx context.Context, p *places.Places, opts Options, data dataState) (*Result, error) {
 	started := time.Now()
 	r, err := newRestorer(ctx, p, opts)
 	if err != nil {
 		return nil, errors.WithMessagef(err, "restore %s", opts.Name)
 	}
-	r.partsChecked = partsChecked
+	r.data = data
 	result, err := r.run(ctx)
 	if err = fsutil.First(err, r.journal.close()); err != nil {
 		return nil, errors.WithMessagef(err, "restore %s", opts.Name)
@@ -185,8 +194,10 @@ func (r *restorer) run(ctx context.Context) (*Result, error) {
 	if err := r.prepare(ctx); err != nil {
 		return nil, err
 	}
-	if err := extras.Check(ctx, r.places, r.backup, r.opts.kinds()); err != nil {
-		return nil, err
+	if r.data != notFetched {
+		if err := extras.Check(ctx, r.places, r.backup, r.opts.kinds()); err != nil {
+			return nil, err
+		}
 	}
 	if r.opts.DryRun != nil {
 		return r.plan.result(), r.printPlan(r.opts.DryRun)

@@ -99,10 +99,7 @@ func (r *restorer) stagePart(ctx context.Context, f *filling, p *sourcePart) err
 	if err != nil {
 		return err
 	}
-	skip := func(folder string) bool {
-		projection, ok := strings.CutSuffix(folder, ".proj")
-		return ok && r.request.projections.Skip(f.doc.Database, f.doc.Table, projection)
-	}
+	skip := r.request.projections.Folders(f.doc.Database, f.doc.Table)
 	switch {
 	case onObjectDisk(r.meta, p.Disk):
 		err = r.stageObjectPart(ctx, f, p, src, skip)

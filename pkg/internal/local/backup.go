@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/pkg/errors"
 
@@ -109,6 +110,17 @@ func (b *Backup) Remove() error {
 		if err := os.RemoveAll(filepath.Join(root, b.Name)); err != nil {
 			return errors.WithStack(err)
 		}
+	}
+	return nil
+}
+
+// RemoveDocuments makes the backup incomplete. Its folder stays only if it holds anything else.
+func (b *Backup) RemoveDocuments() error {
+	if err := fsutil.First(removeIfPresent(b.Path(layout.Metadata)), os.RemoveAll(b.Path(layout.Documents()))); err != nil {
+		return errors.WithStack(err)
+	}
+	if err := os.Remove(b.Dir); !errors.Is(err, syscall.ENOTEMPTY) {
+		return errors.WithStack(err)
 	}
 	return nil
 }

@@ -171,8 +171,12 @@ func PartBlobs(partDir string) ([]Blob, error) {
 		blobs = append(blobs, p.Blobs()...)
 		return nil
 	})
+	return sortedBlobs(blobs), err
+}
+
+func sortedBlobs(blobs []Blob) []Blob {
 	slices.SortFunc(blobs, func(a, b Blob) int { return strings.Compare(a.Key, b.Key) })
-	return slices.Compact(blobs), err
+	return slices.Compact(blobs)
 }
 
 // CopyPointers creates the folder dst with a copy of each pointer in src, leaving out the sub-folders that skip, if

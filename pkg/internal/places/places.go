@@ -7,21 +7,26 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
 
+	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/archive"
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/crypt"
+	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/internal/remote"
 	"clickhouse-backup/pkg/internal/stores"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/metadata"
 	"clickhouse-backup/pkg/storage"
 )
 
@@ -56,6 +61,15 @@ func (p *Places) Local(ctx context.Context) (*local.Repo, error) {
 		}
 		return local.Open(disks)
 	})
+}
+
+// HostID identifies this host in a remote lock.
+func (p *Places) HostID(ctx context.Context) (string, error) {
+	repo, err := p.Local(ctx)
+	if err != nil {
+		return "", err
+	}
+	return repo.HostID()
 }
 
 // LockBackup cleans a name that a user gave, and takes its lock on this host.
@@ -197,4 +211,43 @@ func (l *lazy[T]) get(open func() (T, error)) (T, error) {
 		l.value, l.opened = value, true
 	}
 	return l.value, nil
+}
+
+// Revising runs change while it holds both locks of a published backup. change gets the local backup of that name,
+// which need not exist, and a folder for scratch files.
+func (p *Places) Revising(ctx context.Context, command, name string, change func(ctx context.Context, lock *remote.Lock, twin *local.Backup, scratch string) error) error {
+	twin, unlock, err := p.LockBackup(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if unfinished, err := twin.UploadUnfinished(); err != nil || unfinished {
+		return fsutil.First(err, errors.New("its upload is unfinished: run upload --resume first"))
+	}
+	repo, err := p.Remote(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := repo.Metadata(ctx, twin.Name); err != nil && !errors.Is(err, metadata.ErrInvalid) {
+		return err
+	}
+	host, err := p.HostID(ctx)
+	if err != nil {
+		return err
+	}
+	lock, held, err := repo.Lock(ctx, twin.Name, remote.Holder{Command: command, Host: host}, nil)
+	if err != nil {
+		return err
+	}
+	err = change(held, lock, twin, filepath.Dir(twin.Dir))
+	if errors.Is(context.Cause(held), remote.ErrLocked) {
+		lock.Release(ctx)
+		return context.Cause(held)
+	}
+	if ctx.Err() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = transfer.CleanUp(ctx)
+		defer cancel()
+	}
+	return fsutil.First(err, lock.Remove(ctx))
 }

@@ -12,6 +12,7 @@ import (
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/places"
+	"clickhouse-backup/pkg/internal/rebase"
 	"clickhouse-backup/pkg/internal/remote"
 )
 
@@ -132,8 +133,8 @@ func (inv *inventory) rebase(ctx context.Context, name string) error {
 		entry.Meta.RequiredBackup = ""
 		return inv.report("rebase", placeRemote, name, "")
 	}
-	if err := errors.New("rebase is not supported"); err != nil {
-		return errors.WithMessagef(err, "rebase %s", name)
+	if err := rebase.Run(ctx, inv.places, name); err != nil {
+		return err
 	}
 	rebased, err := inv.remote.Metadata(ctx, name)
 	if err == nil {

@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -22,7 +23,7 @@ type Wanted struct {
 }
 
 // Batch is the smallest set of objects that yields some whole folders: one
-// part's archive or files, or all archives of a disk if they were cut by size.
+// archive, one part's files, or all of a disk's archives if nothing says which holds what.
 type Batch struct {
 	// Owner is the backup that stores the objects.
 	Owner *Backup
@@ -61,7 +62,16 @@ func (b *Backup) batches(table *metadata.Table, disk string, folders []Wanted) (
 		}
 	}
 	var inCuts []Wanted
+	byCut := map[string][]Wanted{}
+	cutOf := map[string]string{}
+	for _, p := range table.Parts[disk] {
+		cutOf[p.Name] = p.Archive
+	}
 	for i, f := range folders {
+		if cut := cutOf[f.Name]; cut != "" && !f.Sidecar {
+			byCut[cut] = append(byCut[cut], f)
+			continue
+		}
 		extension, own := listed[strings.TrimSuffix(layout.PartArchive(disk, f.Name, ""), ".")]
 		if !own && !f.Sidecar && len(cuts) > 0 {
 			inCuts = append(inCuts, f)
@@ -74,6 +84,9 @@ func (b *Backup) batches(table *metadata.Table, disk string, folders []Wanted) (
 			}
 		}
 		add(folders[i:i+1], keys.Archive(layout.PartArchive(disk, f.Name, extension)))
+	}
+	for _, cut := range slices.Sorted(maps.Keys(byCut)) {
+		add(byCut[cut], keys.Archive(cut))
 	}
 	if len(inCuts) > 0 {
 		add(inCuts, cuts...)

@@ -155,6 +155,9 @@ func (c *Chain) follow(ctx context.Context, base string, name metadata.TableName
 				lost = append(lost, Lost{w.Name, Damaged("its base %s has other content under that name, and must have been replaced", base)})
 				continue
 			}
+			if w.Spec.Opaque { // another writer's pointers differ from ours in their counts and flags
+				w.Spec.Identity = theirs.Identity
+			}
 			w.Spec.Identity = cmp.Or(w.Spec.Identity, theirs.Identity)
 			w.Spec.ProjectionsOptional = w.Spec.ProjectionsOptional || theirs.ProjectionsOptional
 			if f.Required {

@@ -93,3 +93,21 @@ func (r *Repo) Adopt(ctx context.Context, name, unit string, found []manifest.En
 	}
 	return entries, checker.Finish()
 }
+
+// Entries describes the objects of a unit: from an exact manifest, or else by asking the store.
+func (b *Backup) Entries(ctx context.Context, unit string) (entries []manifest.Entry, err error) {
+	switch {
+	case b.Exact:
+		err = b.Manifest.Each(unit, func(e manifest.Entry) error { entries = append(entries, e); return nil })
+	case strings.HasSuffix(unit, "/"):
+		err = b.repo.Walk(ctx, b.Name, unit, func(o storage.Object) error {
+			entries = append(entries, manifest.Entry{Key: o.Key, Size: o.Size})
+			return nil
+		})
+	default:
+		var o storage.Object
+		o, err = b.repo.Store.Stat(ctx, layout.Prefix(b.Name)+unit)
+		entries = []manifest.Entry{{Key: unit, Size: o.Size, CRC32C: o.CRC32C, HasCRC32C: o.HasCRC32C}}
+	}
+	return entries, errors.WithMessage(err, unit)
+}

@@ -96,3 +96,26 @@ func (l *Lock) Publish(ctx context.Context, document []byte) error {
 	}
 	return errors.WithMessagef(err, "upload %s", layout.Metadata)
 }
+
+// MendMetadata writes a damaged metadata.json again from the copy in the manifest, if the lock is still held.
+func (l *Lock) MendMetadata(ctx context.Context, scratch string) (err error) {
+	body, err := l.repo.Store.Get(ctx, layout.Prefix(l.name)+layout.Manifest, 0, -1)
+	if err != nil {
+		return errors.WithMessage(err, layout.Manifest)
+	}
+	defer body.Close()
+	stored, err := manifest.Read(body, scratch)
+	if err != nil {
+		return errors.WithMessage(err, layout.Manifest)
+	}
+	defer func() { err = fsutil.First(err, stored.Close()) }()
+	document, _, err := stored.Document()
+	listed, _, lookupErr := stored.Lookup(layout.Metadata)
+	if err = fsutil.First(err, lookupErr); err != nil {
+		return err
+	}
+	if len(document) == 0 || listed != EntryOf(layout.Metadata, document) {
+		return Damaged("%s holds no sound copy of it", layout.Manifest)
+	}
+	return l.Publish(ctx, document)
+}

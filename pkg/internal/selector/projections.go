@@ -54,3 +54,11 @@ func (p Projections) Skip(db, table, projection string) bool {
 		return r.table.match(db+"."+table) && r.projection.match(projection)
 	})
 }
+
+// Folders returns the test for the sub-folders of a table's parts that are left out, or nil if there can be none.
+func (p Projections) Folders(db, table string) func(folder string) bool {
+	if p.Empty() {
+		return nil
+	}
+	return func(folder string) bool { return strings.HasSuffix(folder, ".proj") && p.Skip(db, table, folder) }
+}

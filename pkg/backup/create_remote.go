@@ -1,0 +1,92 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/custom"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/local"
+	"clickhouse-backup/pkg/internal/places"
+	"clickhouse-backup/pkg/internal/remote"
+)
+
+// CreateRemoteOptions are the flags of create_remote.
+type CreateRemoteOptions struct {
+	CreateOptions
+	// These are as in UploadOptions.
+	DiffFrom             string
+	DeleteSource, Verify bool
+}
+
+// line holds what decides the backup's content.
+func (o CreateRemoteOptions) line() []string {
+	return local.CommandLine{"create_remote"}.Value("tables", o.Tables).Value("partitions", o.Partitions...).
+		Value("skip-projections", o.SkipProjections...).Value("diff-from-remote", o.DiffFromRemote).Switch("schema", o.Schema).
+		Switch("rbac", o.RBAC).Switch("configs", o.Configs).Switch("named-collections", o.NamedCollections).
+		Switch("rbac-only", o.RBACOnly).Switch("configs-only", o.ConfigsOnly).Switch("named-collections-only", o.NamedCollectionsOnly).Resume(o.Name)
+}
+
+// CreateRemote is Create and then Upload. Called again after its upload was cut short, it finishes that upload and
+// does not make the backup again.
+func CreateRemote(ctx context.Context, cfg *config.Config, opts CreateRemoteOptions) (*UploadResult, error) {
+	if opts.DiffFrom != "" && opts.DiffFromRemote != "" {
+		return nil, errors.New("--diff-from and --diff-from-remote exclude each other")
+	}
+	name := cmp.Or(opts.Name, layout.DefaultName(time.Now()))
+	return withRetention(ctx, cfg, name, opts.DryRun != nil, func(p *places.Places, b *local.Backup) (*UploadResult, error) {
+		opts.Name = b.Name
+		made, err := alreadyMade(cfg, b, opts)
+		if err != nil {
+			return nil, err
+		}
+		if made {
+			log.Info().Str("backup", b.Name).Msg("an upload of this backup is unfinished, so it is not made again")
+		} else if err := createForUpload(ctx, p, b, opts); err != nil || opts.DryRun != nil {
+			return &UploadResult{Name: b.Name}, err
+		}
+		return upload(ctx, p, b, UploadOptions{
+			DiffFrom: opts.DiffFrom, DiffFromRemote: opts.DiffFromRemote, Resume: opts.Resume,
+			DeleteSource: opts.DeleteSource, Verify: opts.Verify, DryRun: opts.DryRun,
+		})
+	})
+}
+
+// alreadyMade reports whether b is what an unfinished run of the same command made.
+func alreadyMade(cfg *config.Config, b *local.Backup, opts CreateRemoteOptions) (bool, error) {
+	hollow, hollowErr := b.SourceDeleted()
+	complete, completeErr := fsutil.Exists(b.Path(layout.Metadata))
+	begun, begunErr := b.UploadUnfinished()
+	line, lineErr := b.Pending("create_remote")
+	if err := fsutil.First(hollowErr, completeErr, begunErr, lineErr); err != nil || !complete {
+		return false, err
+	}
+	same := slices.Equal(line, opts.line())
+	return same && (hollow || begun && (opts.Resume || cfg.General.UseResumableState)), nil
+}
+
+func createForUpload(ctx context.Context, p *places.Places, b *local.Backup, opts CreateRemoteOptions) error {
+	if !custom.Active(p.Config) {
+		repo, err := p.Remote(ctx)
+		if err != nil {
+			return err
+		}
+		if _, err := repo.Metadata(ctx, b.Name); err == nil {
+			return fmt.Errorf("'%s' %w: delete it, or use another name", b.Name, errNameTaken)
+		} else if !errors.Is(err, remote.ErrNotFound) {
+			return err
+		}
+	}
+	if _, err := create(ctx, p, opts.CreateOptions); err != nil || opts.DryRun != nil {
+		return err
+	}
+	return b.SetPending(opts.line())
+}

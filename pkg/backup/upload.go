@@ -1,0 +1,269 @@
+// Package backup makes backups: Create saves a server's tables to its own disks, and Upload sends a local backup to
+// remote storage.
+//
+// An upload plans from the tables' documents alone. One pool of goroutines then sends all units (a part, an archive,
+// a document, a bundle), and each lists a part's files only if the journal does not have the unit. The epilogue
+// publishes exactly what the bucket holds, with metadata.json last. After a failure or a kill, the same call
+// finishes the job.
+package backup
+
+import (
+	"context"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/crypt"
+	"clickhouse-backup/pkg/internal/custom"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/human"
+	"clickhouse-backup/pkg/internal/local"
+	"clickhouse-backup/pkg/internal/pack"
+	"clickhouse-backup/pkg/internal/places"
+	"clickhouse-backup/pkg/internal/prune"
+	"clickhouse-backup/pkg/internal/remote"
+	"clickhouse-backup/pkg/internal/subset"
+	"clickhouse-backup/pkg/metadata"
+	"clickhouse-backup/pkg/progress"
+	"clickhouse-backup/pkg/verify"
+)
+
+// UploadOptions are the flags of upload. With only Name set, the whole backup is sent.
+type UploadOptions struct {
+	Name            string
+	Tables          string
+	Partitions      []string
+	SkipProjections []string
+	// DiffFrom or DiffFromRemote names a backup in the store whose parts need not be sent again.
+	DiffFrom, DiffFromRemote string
+	// Schema sends definitions and no rows.
+	Schema bool
+	// Each of these sends its kind of object and, unless Schema is set, no table.
+	RBACOnly, ConfigsOnly, NamedCollectionsOnly bool
+	// Resume continues an earlier attempt, as general.use_resumable_state does.
+	Resume bool
+	// DeleteSource unlinks each part once it is stored, and removes the local backup at the end.
+	DeleteSource bool
+	// Verify checks the stored checksums at the end.
+	Verify bool
+	// DryRun, if set, is given the plan, and nothing is changed.
+	DryRun io.Writer
+}
+
+func (o UploadOptions) subset() subset.Flags {
+	return subset.Flags{Tables: o.Tables, Partitions: o.Partitions, Schema: o.Schema,
+		RBACOnly: o.RBACOnly, ConfigsOnly: o.ConfigsOnly, NamedCollectionsOnly: o.NamedCollectionsOnly}
+}
+
+// line is the command that finishes this upload.
+func (o UploadOptions) line() []string {
+	return o.subset().Line(local.CommandLine{"upload"}).Value("skip-projections", o.SkipProjections...).
+		Value("diff-from", o.DiffFrom).Value("diff-from-remote", o.DiffFromRemote).
+		Switch("delete-source", o.DeleteSource).Switch("verify", o.Verify).Resume(o.Name)
+}
+
+// UploadResult describes a remote backup.
+type UploadResult struct {
+	Name string
+	// Metadata is what the store holds. It is nil after a dry run, and with custom storage.
+	Metadata *metadata.Backup
+}
+
+// Upload sends a local backup to remote storage, and then applies retention. If some tables fail, it publishes the
+// others and returns a *metadata.PartialError with the result.
+func Upload(ctx context.Context, cfg *config.Config, opts UploadOptions) (*UploadResult, error) {
+	return withRetention(ctx, cfg, opts.Name, opts.DryRun != nil, func(p *places.Places, b *local.Backup) (*UploadResult, error) {
+		return upload(ctx, p, b, opts)
+	})
+}
+
+// withRetention runs work under the lock of a name. Only a complete backup makes room for itself.
+func withRetention(ctx context.Context, cfg *config.Config, name string, dryRun bool,
+	work func(*places.Places, *local.Backup) (*UploadResult, error),
+) (*UploadResult, error) {
+	p := places.New(cfg)
+	defer p.Close()
+	b, unlock, err := p.LockBackup(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	result, err := func() (*UploadResult, error) {
+		defer unlock()
+		return work(p, b)
+	}()
+	if err != nil || dryRun {
+		return result, err
+	}
+	if err = prune.Remote(ctx, p); err == nil {
+		err = prune.Local(ctx, p, prune.AfterUpload)
+	}
+	return result, errors.WithMessagef(err, "%s is uploaded, but retention failed", b.Name)
+}
+
+// uploader is one attempt at an upload.
+type uploader struct {
+	opts   UploadOptions
+	cfg    *config.Config
+	places *places.Places
+	backup *local.Backup
+	repo   *remote.Repo
+	plan   *uploadPlan
+	// hollow is set if an earlier attempt has unlinked files, of which the store holds the only copy.
+	hollow bool
+	// published is the partial backup that an earlier attempt left, if there is one.
+	published *remote.Backup
+
+	journal *uploadJournal
+	lock    *remote.Lock
+	packer  *pack.Packer
+	// markHollow must succeed before the first file is unlinked.
+	markHollow func() error
+}
+
+// upload expects the lock on b's name to be held.
+func upload(ctx context.Context, p *places.Places, b *local.Backup, opts UploadOptions) (*UploadResult, error) {
+	started := time.Now()
+	opts.Name = b.Name
+	u := &uploader{opts: opts, cfg: p.Config, places: p, backup: b, markHollow: sync.OnceValue(b.MarkSourceDeleted)}
+	run := u.run
+	if custom.Active(p.Config) {
+		run = u.runCustom
+	}
+	meta, err := run(ctx)
+	result := &UploadResult{Name: b.Name, Metadata: meta}
+	if partial := new(metadata.PartialError); errors.As(err, &partial) {
+		return result, err
+	} else if err != nil {
+		return nil, errors.WithMessagef(err, "upload %s", b.Name)
+	}
+	if opts.DryRun == nil {
+		event := log.Info().Str("backup", b.Name).Str("operation", "upload").Str("duration", human.Since(started))
+		if meta != nil {
+			event = event.Int("tables", len(meta.Tables)).Str("upload_size", human.Bytes(meta.CompressedSize+meta.MetadataSize))
+		}
+		event.Msg("done")
+	}
+	return result, nil
+}
+
+func (u *uploader) run(ctx context.Context) (meta *metadata.Backup, err error) {
+	if u.repo, err = u.places.Remote(ctx); err != nil {
+		return nil, err
+	}
+	if u.hollow, err = u.backup.SourceDeleted(); err != nil {
+		return nil, err
+	}
+	if u.plan, err = u.makePlan(ctx); err != nil {
+		return nil, err
+	}
+	meta, err = u.checkName(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case u.opts.DryRun != nil:
+		return nil, u.plan.print(u.opts.DryRun, meta != nil)
+	case meta != nil:
+		return meta, u.confirmEarlier(ctx)
+	}
+	if meta, err = u.attempt(ctx); err != nil {
+		return meta, err
+	}
+	if u.opts.Verify {
+		if err := u.verify(ctx, verify.Checksum); err != nil {
+			return nil, err
+		}
+	}
+	return meta, u.finish()
+}
+
+// attempt is the pipeline, from the journal and the lock to metadata.json.
+func (u *uploader) attempt(ctx context.Context) (_ *metadata.Backup, err error) {
+	if u.journal, err = u.openJournal(); err != nil {
+		return nil, err
+	}
+	defer func() { err = fsutil.First(err, u.journal.Close()) }()
+	outer := ctx
+	if u.lock, ctx, err = u.takeLock(ctx); err != nil {
+		return nil, err
+	}
+	defer u.lock.Release(outer)
+	if err := u.begin(ctx); err != nil {
+		return nil, err
+	}
+	u.packer = &pack.Packer{Repo: u.repo, Backup: u.opts.Name, Modified: u.plan.source.CreationDate, Started: u.journal.noteMultipart}
+	if u.packer.Sealer, err = crypt.NewSealer(u.journal.encryption); err != nil {
+		return nil, err
+	}
+	u.packer.Task = progress.Start(ctx, "upload "+u.opts.Name, u.plan.size())
+	err = u.transfer(ctx, u.plan.jobs())
+	u.packer.Task.Finish()
+	var meta *metadata.Backup
+	if err == nil {
+		meta, err = u.uploadEpilogue(ctx)
+	}
+	if err != nil {
+		if outer.Err() == nil && ctx.Err() != nil {
+			err = context.Cause(ctx) // the lock was lost
+		}
+		return nil, err
+	}
+	if err := u.lock.Remove(outer); err != nil || len(meta.MissingTables) == 0 {
+		return meta, err
+	}
+	return meta, &metadata.PartialError{Backup: meta.Name, Missing: meta.MissingTables,
+		Cause: errors.WithMessage(u.plan.firstFailure(), "upload --resume completes it once this is mended")}
+}
+
+// confirmEarlier ends an upload that an earlier attempt has published in full.
+func (u *uploader) confirmEarlier(ctx context.Context) error {
+	level := verify.Quick
+	if u.opts.Verify {
+		level = verify.Checksum
+	}
+	if err := u.verify(ctx, level); err != nil {
+		return err
+	}
+	if unfinished, err := u.backup.UploadUnfinished(); err != nil {
+		return err
+	} else if unfinished {
+		if err := u.repo.RemoveLock(ctx, u.opts.Name); err != nil {
+			return err
+		}
+	}
+	log.Info().Str("backup", u.opts.Name).Msg("the store has this backup already")
+	return u.finish()
+}
+
+func (u *uploader) verify(ctx context.Context, level verify.Level) error {
+	_, err := verify.Run(ctx, u.cfg, verify.Options{Name: u.opts.Name, Remote: true, Level: level, Scratch: u.backup.Dir})
+	return err
+}
+
+func (u *uploader) finish() error {
+	if u.opts.DeleteSource || u.hollow {
+		return errors.WithMessage(u.backup.Remove(), "it is uploaded, but the local backup is not deleted")
+	}
+	return u.backup.FinishUpload()
+}
+
+// runCustom leaves the transfer to the user's command.
+func (u *uploader) runCustom(ctx context.Context) (*metadata.Backup, error) {
+	o := u.opts
+	if _, err := u.backup.ReadMetadata(); err != nil {
+		return nil, err
+	}
+	if o.Verify || o.DryRun != nil || o.RBACOnly || o.ConfigsOnly || o.NamedCollectionsOnly || len(o.SkipProjections) > 0 || crypt.NewKeyring(u.cfg.Encryption).Enabled() {
+		return nil, errors.New("remote_storage: custom works with none of --verify, --dry-run, --skip-projections, the -only flags and the encryption keys")
+	}
+	err := custom.Upload(ctx, u.cfg, custom.Request{
+		Name: o.Name, DiffFrom: o.DiffFrom, DiffFromRemote: o.DiffFromRemote, Tables: o.Tables, Partitions: o.Partitions, Schema: o.Schema,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return nil, u.finish()
+}

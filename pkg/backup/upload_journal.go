@@ -1,0 +1,213 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/manifest"
+	"clickhouse-backup/pkg/metadata"
+	"clickhouse-backup/pkg/storage"
+)
+
+// The journal's notes. Their names and values are stored data.
+const (
+	noteID          = "upload_id"
+	noteFingerprint = "fingerprint"
+	noteEncryption  = "encryption"
+	noteDoubted     = "doubted"
+	noteMultipart   = "multipart "
+)
+
+// uploadJournal is the manifest writer with what an upload must remember besides its units.
+type uploadJournal struct {
+	*manifest.Writer
+	id         string
+	encryption *metadata.Encryption
+	// earlier is set if an attempt before this one is on record here.
+	earlier bool
+	// fresh is set if the journal has no units from such an attempt.
+	fresh bool
+	// doubted means that a recorded unit counts only once its checksums are confirmed.
+	doubted bool
+	// multiparts maps the ids of an earlier attempt's open uploads to their keys.
+	multiparts map[string]string
+	// started holds the ids that this attempt has noted, by unit.
+	mu      sync.Mutex
+	started map[string][]string
+}
+
+func (u *uploader) openJournal() (_ *uploadJournal, err error) {
+	j := &uploadJournal{started: map[string][]string{}, multiparts: map[string]string{}}
+	path := u.backup.JournalPath()
+	ours, err := u.backup.UploadUnfinished()
+	peers, peerErr := u.backup.PeerUploadBegun()
+	if err = fsutil.First(err, peerErr); err != nil {
+		return nil, err
+	}
+	j.earlier = ours || peers || u.hollow
+	if j.Writer, err = manifest.OpenWriter(path); errors.Is(err, manifest.ErrDamaged) {
+		if u.hollow {
+			return nil, errors.WithMessagef(err, "the store holds the only copy of files that --delete-source removed, and its journal is lost. "+
+				"Remove %s and run the same command again, to have that copy checked and taken over", path)
+		}
+		log.Warn().Err(err).Msg("the journal cannot be read, so the upload starts again")
+		if err = os.Remove(path); err == nil {
+			j.Writer, err = manifest.OpenWriter(path)
+		}
+	}
+	if err != nil {
+		return nil, errors.WithMessage(err, "open the journal")
+	}
+	if err := fsutil.First(u.backup.Owner().Chown(path), u.loadJournal(j)); err != nil {
+		return nil, fsutil.First(err, j.Close())
+	}
+	return j, nil
+}
+
+// loadJournal keeps the units of an earlier attempt only if they are what this one would write.
+func (u *uploader) loadJournal(j *uploadJournal) error {
+	notes, err := j.Notes()
+	if err != nil {
+		return err
+	}
+	for name, key := range notes {
+		if id, ok := strings.CutPrefix(name, noteMultipart); ok {
+			j.multiparts[id] = key
+		}
+	}
+	j.id, j.doubted = cmp.Or(notes[noteID], rand.Text()), notes[noteDoubted] != ""
+	fingerprint := u.fingerprint()
+	change, err := u.changeSince(j, notes, fingerprint)
+	if err != nil {
+		return err
+	}
+	if j.fresh = change != "" || notes[noteFingerprint] == ""; change != "" && u.hollow {
+		return errors.Errorf("%s, and the store holds the only copy of files that --delete-source removed: run the upload as it was first run", change)
+	} else if change != "" {
+		log.Warn().Str("backup", u.opts.Name).Msgf("%s, so the upload starts again", change)
+	}
+	if j.fresh {
+		if j.encryption, err = u.repo.Keys.New(); err != nil {
+			return err
+		}
+		encryption, err := json.Marshal(j.encryption)
+		if err = fsutil.First(err, j.Reset()); err != nil {
+			return errors.WithStack(err)
+		}
+		err = fsutil.First(j.SetNote(noteID, j.id), j.SetNote(noteEncryption, string(encryption)), j.SetNote(noteFingerprint, fingerprint), j.Sync())
+		if err != nil {
+			return err
+		}
+	}
+	return u.backup.SetPending(u.opts.line())
+}
+
+// changeSince says why an earlier attempt's units are of no use, or returns "".
+func (u *uploader) changeSince(j *uploadJournal, notes map[string]string, fingerprint string) (string, error) {
+	switch {
+	case notes[noteFingerprint] == "":
+		return "", nil
+	case !u.resumes():
+		return "use_resumable_state is off and --resume is not given", nil
+	case notes[noteFingerprint] != fingerprint:
+		return "the destination, format, selection or base has changed since the last attempt", nil
+	case json.Unmarshal([]byte(notes[noteEncryption]), &j.encryption) != nil:
+		return "the journal's keys cannot be read", nil
+	}
+	same, err := u.repo.Keys.Matches(j.encryption)
+	if !same {
+		return "the encryption keys have changed since the last attempt", err
+	}
+	return "", err
+}
+
+// fingerprint covers all that shapes the objects, but for the keys. Journals store it, so it must never change.
+func (u *uploader) fingerprint() string {
+	p, sum := u.plan, sha256.New()
+	fmt.Fprintf(sum, "%d %q %q %d %q %q", p.source.CreationDate.UnixNano(), u.repo.Location, p.format.Name, p.format.Cut, p.baseName(), u.opts.SkipProjections)
+	for _, t := range p.tables {
+		fmt.Fprintf(sum, "\n%q %q", t.doc.Database, t.doc.Table)
+		for _, f := range t.doc.Folders() {
+			fmt.Fprintf(sum, " %q %q", f.Disk, f.Name)
+		}
+	}
+	return hex.EncodeToString(sum.Sum(nil))
+}
+
+// stampOf stands for a unit's input. Journals store it, so it must never change.
+func stampOf(j *job, document []byte) uint64 {
+	sum := fnv.New64a()
+	sum.Write(document)
+	for _, f := range j.Folders {
+		fmt.Fprintf(sum, "%q %q\n", f.Name, f.Identity)
+	}
+	return sum.Sum64()
+}
+
+// distrust drops the recorded units. Those that cannot be sent again are to be checked instead.
+func (j *uploadJournal) distrust(hollow bool) error {
+	switch {
+	case j.fresh:
+		return nil
+	case hollow:
+		j.doubted = true
+		return fsutil.First(j.SetNote(noteDoubted, "1"), j.Sync())
+	}
+	log.Warn().Msg("the store no longer has the lock of the last attempt, so the upload starts again")
+	j.fresh = true
+	return j.Reset()
+}
+
+// noteMultipart has no error to return: one that the journal meets fails its next Record.
+func (j *uploadJournal) noteMultipart(key, id string) {
+	j.mu.Lock()
+	j.started[layout.Unit(key)] = append(j.started[layout.Unit(key)], id)
+	j.mu.Unlock()
+	_ = fsutil.First(j.SetNote(noteMultipart+id, key), j.Sync())
+}
+
+// record notes a stored unit, whose multipart uploads have all ended.
+func (j *uploadJournal) record(unit string, stamp uint64, entries []manifest.Entry) error {
+	j.mu.Lock()
+	ids := j.started[unit]
+	delete(j.started, unit)
+	j.mu.Unlock()
+	err := j.Record(unit, stamp, entries)
+	for _, id := range ids {
+		err = fsutil.First(err, j.SetNote(noteMultipart+id, ""))
+	}
+	return err
+}
+
+// abortMultiparts frees the space of the objects that a killed attempt was writing.
+func (j *uploadJournal) abortMultiparts(ctx context.Context, store storage.Store, backup string) error {
+	aborter, ok := storage.As[storage.Aborter](store)
+	if !ok {
+		return nil
+	}
+	const parallel = 16
+	return pool.Each(ctx, parallel, slices.Collect(maps.Keys(j.multiparts)), func(ctx context.Context, id string) error {
+		if err := aborter.Abort(ctx, layout.Prefix(backup)+j.multiparts[id], id); err != nil {
+			// The store may be another one by now, or may forbid this. The backup is none the worse.
+			log.Warn().Err(err).Msg("an unfinished object of the last attempt takes space until a lifecycle rule ends it")
+		}
+		return fsutil.First(ctx.Err(), j.SetNote(noteMultipart+id, ""))
+	})
+}

@@ -1,0 +1,122 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/internal/remote"
+	"clickhouse-backup/pkg/metadata"
+)
+
+var errNameTaken = errors.New("already exists on remote storage")
+
+// checkName looks at what the store has under the backup's name. It returns that backup if it is this one, complete.
+// Anything else that is published there is an error, except this backup's own partial state.
+func (u *uploader) checkName(ctx context.Context) (_ *metadata.Backup, err error) {
+	name := u.opts.Name
+	b, fault, err := u.repo.Inspect(ctx, name, u.backup.Dir)
+	switch {
+	case errors.Is(err, remote.ErrNotFound):
+		u.published = nil
+		return nil, nil
+	case errors.Is(err, metadata.ErrInvalid):
+		return nil, fmt.Errorf("'%s' %w, damaged: try verify --repair, delete it, or use another name", name, errNameTaken)
+	case err != nil:
+		return nil, err
+	}
+	defer func() { err = fsutil.First(err, b.Close()) }()
+	switch {
+	case !b.Meta.CreationDate.Equal(u.plan.source.CreationDate):
+		return nil, fmt.Errorf("'%s' %w, with other content: delete it, or use another name", name, errNameTaken)
+	case !u.resumes():
+		return nil, fmt.Errorf("'%s' %w: add --resume to check or complete it", name, errNameTaken)
+	case b.Meta.HasTag(metadata.TagPartial):
+		u.published = b
+		return nil, nil
+	case fault != nil:
+		return nil, fmt.Errorf("'%s' %w, damaged (try verify --repair): %w", name, errNameTaken, fault)
+	}
+	lacks, err := u.lacking(ctx, b)
+	if err == nil && lacks != "" {
+		err = fmt.Errorf("'%s' %w, without %s: delete it first", name, errNameTaken, lacks)
+	}
+	return b.Meta, err
+}
+
+func (u *uploader) resumes() bool {
+	return u.opts.Resume || u.cfg.General.UseResumableState || u.hollow
+}
+
+// lacking names something that this upload would give the store and b does not have, or returns "".
+func (u *uploader) lacking(ctx context.Context, b *remote.Backup) (string, error) {
+	if same, err := u.repo.Keys.Matches(b.Meta.Encryption); err != nil || !same {
+		return "the configured encryption", err
+	}
+	bundles, err := b.Bundles(ctx)
+	if err != nil {
+		return "", err
+	}
+	for _, j := range u.plan.extras {
+		if j.bundle != "" && bundles[j.bundle] == "" {
+			return j.bundle, nil
+		}
+	}
+	listed := map[metadata.TableName]bool{}
+	for _, name := range b.Meta.Tables {
+		listed[name] = true
+	}
+	gaps, err := pool.Map(ctx, u.repo.Reads.Size(), u.plan.tables, func(ctx context.Context, t *tableUpload) (string, error) {
+		if !listed[t.doc.TableName] {
+			return "table " + t.doc.TableName.String(), nil
+		}
+		stored, err := b.Outline(ctx, t.doc.TableName)
+		if err != nil || stored.Holds(t.doc) && (!stored.ProjectionsSkipped || t.doc.ProjectionsSkipped) {
+			return "", err
+		}
+		return "some data of " + t.doc.TableName.String(), nil
+	})
+	return cmp.Or(gaps...), err
+}
+
+func (u *uploader) takeLock(ctx context.Context) (*remote.Lock, context.Context, error) {
+	host, err := u.places.HostID(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	me := remote.Holder{Command: remote.CommandUpload, Host: host, UploadID: u.journal.id, Base: u.plan.baseName()}
+	return u.repo.Lock(ctx, u.opts.Name, me, func(held bool) error {
+		if !held && u.published != nil && u.published.Meta.UploadID == u.journal.id {
+			return nil
+		}
+		// Another upload may have put objects of the same names and sizes there since.
+		return u.journal.distrust(u.hollow)
+	})
+}
+
+// begin looks at the name again, now that nobody else can change it, and clears up after earlier attempts.
+func (u *uploader) begin(ctx context.Context) error {
+	complete, err := u.checkName(ctx)
+	if complete != nil && err == nil {
+		err = fmt.Errorf("'%s' %w, finished meanwhile by another host", u.opts.Name, errNameTaken)
+	}
+	if errors.Is(err, errNameTaken) {
+		if !u.journal.earlier {
+			err = fsutil.First(err, u.backup.FinishUpload())
+		}
+		return fsutil.First(err, u.lock.Remove(context.WithoutCancel(ctx)))
+	} else if err != nil {
+		return err
+	}
+	if u.published != nil && u.journal.fresh && !u.hollow { // its objects are about to be replaced
+		if err := u.repo.Unpublish(ctx, u.opts.Name); err != nil {
+			return err
+		}
+		u.journal.earlier, u.published = true, nil
+	}
+	return u.journal.abortMultiparts(ctx, u.repo.Store, u.opts.Name)
+}

@@ -1,0 +1,88 @@
+package remote
+
+import (
+	"context"
+	"io"
+	"os"
+	"sync/atomic"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/progress"
+)
+
+// Unpack writes the batch's folders to dirs, which it makes afresh. After wrong bytes it reads once more, since they
+// may have gone wrong on the way.
+func (batch Batch) Unpack(ctx context.Context, dirs []string, owner fsutil.Owner, task *progress.Task) error {
+	err := batch.unpack(ctx, false, dirs, owner, task)
+	if IsDamage(err) {
+		err = batch.unpack(ctx, true, dirs, owner, task)
+	}
+	return err
+}
+
+func (batch Batch) unpack(ctx context.Context, again bool, dirs []string, owner fsutil.Owner, task *progress.Task) (err error) {
+	for _, dir := range dirs {
+		if err := fsutil.First(os.RemoveAll(dir), owner.MkdirAll(dir)); err != nil {
+			return errors.WithStack(err)
+		}
+	}
+	first, err := fsutil.OpenDir(dirs[0])
+	if err != nil {
+		return err
+	}
+	defer first.Close()
+	var written atomic.Int64
+	err = batch.Read(ctx, again, func(i int, name string) (io.WriteCloser, error) {
+		dir := first
+		if i > 0 { // an archive can hold more folders than a process may keep open
+			var err error
+			if dir, err = fsutil.OpenDir(dirs[i]); err != nil {
+				return nil, err
+			}
+			defer dir.Close()
+		}
+		file, err := dir.Create(name, owner)
+		return countedFile{file, task, &written}, err
+	})
+	if err != nil {
+		task.Add(-written.Load())
+	}
+	return err
+}
+
+type countedFile struct {
+	fsutil.File
+	task    *progress.Task
+	written *atomic.Int64
+}
+
+func (f countedFile) Write(p []byte) (int, error) {
+	n, err := f.File.Write(p)
+	f.task.Add(int64(n))
+	f.written.Add(int64(n))
+	return n, err
+}
+
+// UnpackBundle writes the files of a bundle's unit to dir, which it makes afresh.
+func (b *Backup) UnpackBundle(ctx context.Context, unit, dir string, owner fsutil.Owner) error {
+	return Reread(func() error {
+		if err := fsutil.First(os.RemoveAll(dir), owner.MkdirAll(dir)); err != nil {
+			return errors.WithStack(err)
+		}
+		into, err := fsutil.OpenDir(dir)
+		if err != nil {
+			return err
+		}
+		defer into.Close()
+		return b.ReadUnits(ctx, []string{unit}, true, func(name string, _ int64, r io.Reader) error {
+			file, err := into.Create(name, owner)
+			if err != nil {
+				return err
+			}
+			_, err = io.Copy(file, r)
+			return fsutil.First(err, file.Close())
+		})
+	})
+}

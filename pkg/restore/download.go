@@ -1,0 +1,212 @@
+package restore
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/custom"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/human"
+	"clickhouse-backup/pkg/internal/local"
+	"clickhouse-backup/pkg/internal/places"
+	"clickhouse-backup/pkg/internal/subset"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// DownloadOptions are the flags of download. With only Name set, the whole backup is fetched.
+type DownloadOptions struct {
+	Name       string
+	Tables     string
+	Partitions []string
+	// Schema fetches definitions and no rows.
+	Schema bool
+	// Each of these fetches its kind of object and, unless Schema is set, no table.
+	RBACOnly, ConfigsOnly, NamedCollectionsOnly bool
+	// Resume allows adding to a finished download, as general.use_resumable_state does. An unfinished one is always resumed.
+	Resume bool
+	// HardlinkExistingFiles links the parts that a local backup or a live table has, in place of fetching them.
+	HardlinkExistingFiles bool
+}
+
+func (o DownloadOptions) subset() subset.Flags {
+	return subset.Flags{Tables: o.Tables, Partitions: o.Partitions, Schema: o.Schema,
+		RBACOnly: o.RBACOnly, ConfigsOnly: o.ConfigsOnly, NamedCollectionsOnly: o.NamedCollectionsOnly}
+}
+
+// DownloadResult describes a local copy.
+type DownloadResult struct {
+	// Metadata is the copy's. Its MissingTables are those that a partial backup lacks. It is nil with custom storage.
+	Metadata *metadata.Backup
+}
+
+// Download copies a remote backup to the server's disks, with the parts that it takes from its bases. Every file has
+// passed its checksum when it returns, and the copy records what it was not asked to fetch.
+func Download(ctx context.Context, cfg *config.Config, opts DownloadOptions) (*DownloadResult, error) {
+	p := places.New(cfg)
+	defer p.Close()
+	b, unlock, err := p.LockBackup(ctx, opts.Name)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	d := &downloader{opts: opts, fetcher: fetcher{places: p, backup: b}}
+	if err := d.download(ctx); err != nil {
+		return nil, err
+	}
+	return &DownloadResult{Metadata: d.meta}, nil
+}
+
+var errExists = errors.New("backup is already exists") // scripts look for these words
+
+// downloader is one run of download.
+type downloader struct {
+	fetcher
+	opts DownloadOptions
+	// adds is set if a local backup with the same content is no obstacle.
+	adds bool
+	// planOnly writes the documents as if the data had been fetched.
+	planOnly bool
+	// descendants are the backups that this one is fetched as a base of.
+	descendants []string
+
+	// earlier is the local backup that has the name already, if any.
+	earlier *metadata.Backup
+	// fetched is set once every selected part is on disk and checked.
+	fetched bool
+}
+
+func (d *downloader) download(ctx context.Context) error {
+	started := time.Now()
+	d.opts.Name, d.linkAny = d.backup.Name, d.opts.HardlinkExistingFiles
+	if err := fsutil.First(d.run(ctx), d.close()); err != nil {
+		return errors.WithMessagef(err, "download %s", d.opts.Name)
+	}
+	if !d.planOnly {
+		log.Info().Str("backup", d.opts.Name).Str("operation", "download").Str("duration", human.Since(started)).Msg("done")
+	}
+	return nil
+}
+
+func (d *downloader) run(ctx context.Context) error {
+	filter, err := subset.Parse(d.places, d.opts.subset())
+	if err != nil {
+		return err
+	}
+	made, err := d.inspectEarlier()
+	if err != nil {
+		return err
+	}
+	if custom.Active(d.places.Config) {
+		return d.runCustom(ctx)
+	}
+	if err := d.openSource(ctx); err != nil {
+		return err
+	}
+	tables, err := d.plan(ctx, filter)
+	if err != nil {
+		return err
+	}
+	if made || d.planOnly && d.earlier != nil {
+		if whole, err := d.earlierHolds(tables); whole || err != nil {
+			return err
+		}
+	}
+	if d.planOnly {
+		return d.writeDocuments(filter, tables)
+	}
+	if err := d.fetchBases(ctx); err != nil {
+		return err
+	}
+	line := d.opts.subset().Line(local.CommandLine{"download"}).Switch("hardlink-exists-files", d.linkAny).Resume(d.opts.Name)
+	if err := d.backup.SetPending(line); err != nil {
+		return err
+	}
+	if err := d.fetchAll(ctx, filter, tables); err != nil {
+		return err
+	}
+	if err := d.writeDocuments(filter, tables); err != nil {
+		return err
+	}
+	if d.fetched = true; len(d.meta.MissingTables) > 0 {
+		log.Warn().Str("backup", d.opts.Name).Msgf("the backup is partial, without %s", metadata.JoinNames(d.meta.MissingTables))
+	}
+	return d.backup.ClearPending("download")
+}
+
+// inspectEarlier reports whether a local backup has the name that no download wrote.
+func (d *downloader) inspectEarlier() (made bool, err error) {
+	if hollow, err := d.backup.SourceDeleted(); err != nil || hollow {
+		return false, fsutil.First(err, errors.New("an upload --delete-source of that name is unfinished: run upload --resume first"))
+	}
+	d.earlier, err = d.backup.ReadMetadata()
+	if errors.Is(err, local.ErrNotFound) || errors.Is(err, metadata.ErrInvalid) {
+		return false, nil
+	}
+	byPeer, peerErr := d.backup.PeerDownloaded()
+	if err = fsutil.First(err, peerErr); err != nil {
+		return false, err
+	}
+	made = !d.earlier.Downloaded && !byPeer
+	if !d.adds && (made || !d.opts.Resume && !d.places.Config.General.UseResumableState) {
+		return false, fmt.Errorf("%w: delete the local one first", errExists)
+	}
+	return made, nil
+}
+
+func (d *downloader) openSource(ctx context.Context) (err error) {
+	if err := d.openStore(ctx); err != nil {
+		return err
+	}
+	if d.source, err = d.chain.Open(ctx, d.opts.Name); err != nil {
+		return err
+	}
+	if d.earlier != nil && !d.earlier.CreationDate.Equal(d.source.Meta.CreationDate) {
+		return fmt.Errorf("%w, with other content than the remote one: delete the local one first, or use restore to restore it", errExists)
+	}
+	definitions, err := d.source.Definitions(ctx)
+	if err != nil {
+		return err
+	}
+	meta := *d.source.Meta
+	meta.Name, meta.Databases, meta.Functions, meta.Downloaded = d.opts.Name, definitions.Databases, definitions.Functions, true
+	meta.DataFormat, meta.CompressedSize, meta.UploadID, meta.UploadedAt, meta.Encryption = "", 0, "", time.Time{}, nil
+	meta.OmittedTables, meta.OmittedBundles = nil, nil
+	d.meta = &meta
+	return nil
+}
+
+// fetchBases serves download_by_part: false, under which every base is a local backup too.
+func (d *downloader) fetchBases(ctx context.Context) error {
+	base, below := d.meta.RequiredBackup, append(slices.Clone(d.descendants), d.opts.Name)
+	if base == "" || d.places.Config.General.DownloadByPart || d.opts.Schema || slices.Contains(below, base) {
+		return nil
+	}
+	b, unlock, err := d.places.LockBackup(ctx, base)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	opts := DownloadOptions{HardlinkExistingFiles: d.linkAny}
+	return (&downloader{opts: opts, adds: true, descendants: below, fetcher: fetcher{places: d.places, backup: b}}).download(ctx)
+}
+
+func (d *downloader) runCustom(ctx context.Context) error {
+	o := d.opts
+	switch {
+	case d.earlier != nil && d.adds:
+		return nil
+	case d.planOnly || o.HardlinkExistingFiles || o.RBACOnly || o.ConfigsOnly || o.NamedCollectionsOnly:
+		return errors.New("remote_storage: custom works with none of --dry-run, --hardlink-exists-files and the -only flags")
+	}
+	err := custom.Download(ctx, d.places.Config, custom.Request{Name: o.Name, Tables: o.Tables, Partitions: o.Partitions, Schema: o.Schema})
+	if err == nil {
+		_, err = d.backup.ReadMetadata()
+	}
+	return err
+}

@@ -1,0 +1,173 @@
+package restore
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/internal/selector"
+	"clickhouse-backup/pkg/internal/subset"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// tableDownload is one table of the local copy.
+type tableDownload struct {
+	// whole is the remote document, and wanted the share of it that is fetched.
+	whole, wanted *metadata.Table
+}
+
+// plan reads the documents. A table that only its engine keeps out has its document and no data.
+func (d *downloader) plan(ctx context.Context, filter *subset.Filter) ([]tableDownload, error) {
+	names := slices.DeleteFunc(filter.Candidates(d.meta.Tables), func(n metadata.TableName) bool { return filter.Skip.Table(n.Database, n.Table, "") })
+	docs, err := d.source.Tables(ctx, names)
+	if err != nil {
+		return nil, err
+	}
+	picked := map[*metadata.Table]bool{}
+	for _, doc := range selector.Pick(docs, filter.Patterns, filter.Skip) {
+		picked[doc] = true
+	}
+	named := func(doc *metadata.Table) bool { return filter.Patterns.Match(doc.Database, doc.Table) }
+	docs = slices.DeleteFunc(docs, func(doc *metadata.Table) bool { return !picked[doc] && !named(doc) })
+	emptyDatabase := slices.ContainsFunc(d.meta.Databases, func(db metadata.Database) bool { return filter.Patterns.WholeDatabase(db.Name) })
+	if len(docs) == 0 && filter.WantsTables() && !filter.Patterns.All() && !emptyDatabase && len(filter.Named(d.meta.MissingTables)) == 0 {
+		return nil, errors.Errorf("--tables %q selects no table of the backup: `tables --remote-backup` lists them", d.opts.Tables)
+	}
+	return pool.Map(ctx, d.places.Config.ClickHouse.MaxConnections, docs, func(ctx context.Context, doc *metadata.Table) (tableDownload, error) {
+		keep, err := filter.Folders(ctx, d.meta, doc)
+		if err != nil {
+			return tableDownload{}, errors.WithMessagef(err, "table %s", doc.TableName)
+		}
+		return tableDownload{doc, doc.Filter(func(f metadata.Folder) bool { return picked[doc] && keep(f) })}, nil
+	})
+}
+
+// earlierHolds reports whether the local backup that has the name lists all that is asked for.
+func (d *downloader) earlierHolds(tables []tableDownload) (bool, error) {
+	listed := nameSet(d.earlier.Tables)
+	for _, t := range tables {
+		var docs []*metadata.Table
+		var err error
+		if listed[t.whole.TableName] {
+			if docs, err = d.backup.ReadTables([]metadata.TableName{t.whole.TableName}); err != nil {
+				return false, err
+			}
+		}
+		if len(docs) > 0 && docs[0].Holds(t.wanted) {
+			continue
+		}
+		if d.planOnly {
+			return false, errors.New("--dry-run cannot plan over a local copy that lacks some of what is asked for: run download first")
+		}
+		return false, nil
+	}
+	d.planOnly = false
+	return true, nil
+}
+
+func nameSet(names []metadata.TableName) map[metadata.TableName]bool {
+	set := make(map[metadata.TableName]bool, len(names))
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
+}
+
+func (d *downloader) fetchAll(ctx context.Context, filter *subset.Filter, tables []tableDownload) error {
+	wanted := make([]*metadata.Table, len(tables))
+	for i, t := range tables {
+		wanted[i] = t.wanted
+	}
+	if err := placeParts(ctx, d.places, d.backup, d.meta, wanted); err != nil {
+		return err
+	}
+	return pool.Each(ctx, 2, []func(context.Context) error{
+		func(ctx context.Context) error { return d.fetchTables(ctx, wanted) },
+		func(ctx context.Context) error { return d.fetchBundles(ctx, filter) },
+	}, func(ctx context.Context, fetch func(context.Context) error) error { return fetch(ctx) })
+}
+
+func (d *downloader) fetchBundles(ctx context.Context, filter *subset.Filter) error {
+	units, err := d.source.Bundles(ctx)
+	if err != nil {
+		return err
+	}
+	for bundle, unit := range units {
+		if !filter.WantsBundle(bundle) {
+			continue
+		}
+		dir := d.backup.Path(bundle)
+		if err := d.source.UnpackBundle(ctx, unit, dir+stagingSuffix, d.backup.Owner()); err != nil {
+			return err
+		}
+		if err := unstage(dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeDocuments makes the copy complete. It keeps what an earlier download of the same backup has fetched.
+func (d *downloader) writeDocuments(filter *subset.Filter, tables []tableDownload) error {
+	held := map[metadata.TableName]bool{}
+	ours := d.earlier != nil && d.earlier.Downloaded
+	if ours {
+		held = nameSet(d.earlier.Tables)
+	}
+	for _, t := range tables {
+		doc, err := d.localDocument(t, held[t.whole.TableName])
+		if err == nil {
+			_, err = d.backup.WriteTable(doc)
+		}
+		if err != nil {
+			return err
+		}
+		held[doc.TableName] = true
+	}
+	d.meta.Tables = nil
+	for _, name := range d.source.Meta.Tables {
+		if held[name] {
+			d.meta.Tables = append(d.meta.Tables, name)
+		} else {
+			d.meta.OmittedTables = append(d.meta.OmittedTables, name)
+		}
+	}
+	for _, bundle := range layout.Bundles {
+		if !filter.WantsBundle(bundle) && (!ours || slices.Contains(d.earlier.OmittedBundles, bundle)) {
+			d.meta.OmittedBundles = append(d.meta.OmittedBundles, bundle)
+		}
+	}
+	d.meta.MetadataSize = max(d.meta.MetadataSize, 1) // clickhouse-backup 2.8 deletes a local backup of no size
+	return d.backup.WriteMetadata(d.meta)
+}
+
+func (d *downloader) localDocument(t tableDownload, merge bool) (*metadata.Table, error) {
+	onDisk := t.wanted.Folders()
+	if merge && len(onDisk) < len(t.whole.Folders()) {
+		earlier, err := d.backup.ReadTables([]metadata.TableName{t.whole.TableName})
+		if err != nil {
+			return nil, err
+		}
+		onDisk = append(earlier[0].Folders(), onDisk...)
+	}
+	placed := map[[2]string]*metadata.Part{}
+	for _, f := range onDisk {
+		placed[[2]string{f.Disk, f.Name}] = f.Part
+	}
+	var omitted []metadata.Omission
+	doc := t.whole.Filter(func(f metadata.Folder) bool {
+		here := placed[[2]string{f.Disk, f.Name}]
+		if here == nil {
+			omitted = append(omitted, metadata.Omission{Name: f.Name, Disk: f.Disk, Sidecar: f.Sidecar})
+			return false
+		}
+		*f.Part = *here
+		f.Archive = ""
+		return true
+	})
+	doc.Files, doc.OmittedParts, doc.ProjectionsSkipped = nil, omitted, t.wanted.ProjectionsSkipped
+	return doc, nil
+}

@@ -1,0 +1,61 @@
+package restore
+
+import (
+	"context"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/custom"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/places"
+	"clickhouse-backup/pkg/internal/remote"
+)
+
+// RemoteOptions are the flags of restore_remote.
+type RemoteOptions struct {
+	Options
+	// HardlinkExistingFiles is as in DownloadOptions.
+	HardlinkExistingFiles bool
+}
+
+// FromRemote downloads what the options select, unless the local backup of that name has it, and restores it.
+func FromRemote(ctx context.Context, cfg *config.Config, opts RemoteOptions) (_ *Result, err error) {
+	if _, err := parseRequest(cfg, opts.Options); err != nil {
+		return nil, err
+	}
+	p := places.New(cfg)
+	defer p.Close()
+	b, unlock, err := p.LockBackup(ctx, opts.Name)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	opts.Name = b.Name
+	d := &downloader{opts: opts.download(), adds: true, planOnly: opts.DryRun != nil, fetcher: fetcher{places: p, backup: b}}
+	if custom.Active(cfg) { // its command fetches bundles with everything else
+		d.opts.RBACOnly, d.opts.ConfigsOnly, d.opts.NamedCollectionsOnly = false, false, false
+	}
+	switch err := d.download(ctx); {
+	case errors.Is(err, remote.ErrNotFound) && d.source == nil && d.earlier != nil:
+		log.Warn().Str("backup", b.Name).Msg("the store has no such backup, so the local one is restored")
+		return restore(ctx, p, opts.Options, unchecked)
+	case err != nil:
+		return nil, err
+	case d.planOnly:
+		defer func() { err = fsutil.First(err, b.RemoveDocuments()) }()
+		return restore(ctx, p, opts.Options, notFetched)
+	case d.fetched:
+		return restore(ctx, p, opts.Options, checked)
+	}
+	return restore(ctx, p, opts.Options, unchecked)
+}
+
+func (o RemoteOptions) download() DownloadOptions {
+	d := DownloadOptions{Tables: o.Tables, Partitions: o.Partitions, Schema: o.wantsTables() && !o.wantsData(), HardlinkExistingFiles: o.HardlinkExistingFiles}
+	if kinds := o.kinds(); !o.wantsTables() {
+		d.RBACOnly, d.ConfigsOnly, d.NamedCollectionsOnly = kinds.RBAC, kinds.Configs, kinds.NamedCollections
+	}
+	return d
+}

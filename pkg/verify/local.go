@@ -1,0 +1,126 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"slices"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/local"
+	"clickhouse-backup/pkg/internal/objectdisk"
+	"clickhouse-backup/pkg/internal/part"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/internal/remote"
+	"clickhouse-backup/pkg/metadata"
+	"clickhouse-backup/pkg/progress"
+)
+
+// localFolder is a part or sidecar, and how closely it is to be checked.
+type localFolder struct {
+	metadata.Folder
+	table *metadata.Table
+	dir   string
+	level Level
+}
+
+func (v *verifier) checkLocal(ctx context.Context) error {
+	b, unlock, err := v.places.LockBackup(ctx, v.Name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	meta, err := b.ReadMetadata()
+	if err != nil {
+		return v.note(Problem{}, err)
+	}
+	v.Scratch, v.report.Tables, v.report.MissingTables = b.Dir, len(meta.Tables), slices.Concat(meta.MissingTables, meta.OmittedTables)
+	for _, bundle := range layout.Bundles {
+		if *layout.BundleSize(meta, bundle) > 0 && !slices.Contains(meta.OmittedBundles, bundle) {
+			if _, err := fsutil.Files(b.Path(bundle), nil); v.note(Problem{}, err) != nil {
+				return err
+			}
+		}
+	}
+	folders, borrowing, err := v.localFolders(b, meta)
+	if err != nil {
+		return err
+	}
+	var total int64
+	for i, level := range v.sample(len(folders)) {
+		folders[i].level, total = level, total+folders[i].Size
+		v.count(1, level)
+	}
+	task := progress.Start(ctx, "verify "+v.Name, total)
+	err = pool.Each(ctx, 2*runtime.GOMAXPROCS(0), folders, func(ctx context.Context, f localFolder) error {
+		defer task.Add(f.Size)
+		return v.note(Problem{Table: f.table.TableName, Part: f.Name}, v.checkFolder(ctx, b, meta, f))
+	})
+	if task.Finish(); err != nil || len(borrowing) == 0 {
+		return err
+	}
+	if err := v.openStore(ctx); err != nil {
+		return errors.WithMessagef(err, "some parts are in base %s", meta.RequiredBackup)
+	}
+	batches, err := v.locate(ctx, borrowing, func(ctx context.Context, t *metadata.Table) ([]remote.Batch, []remote.Lost, error) {
+		return v.chain.LocateRequired(ctx, meta, t, t.Folders())
+	})
+	if err != nil {
+		return err
+	}
+	return v.checkBatches(ctx, batches, nil, nil)
+}
+
+// localFolders returns the folders that must be on disk, and documents that list the parts left to a base.
+func (v *verifier) localFolders(b *local.Backup, meta *metadata.Backup) (folders []localFolder, borrowing []*metadata.Table, _ error) {
+	for _, name := range meta.Tables {
+		read, err := b.ReadTables([]metadata.TableName{name})
+		if err != nil {
+			if err := v.note(Problem{Table: name}, err); err != nil {
+				return nil, nil, err
+			}
+			continue
+		}
+		table := read[0]
+		if len(table.OmittedParts) > 0 {
+			v.report.MissingTables = append(v.report.MissingTables, name)
+		}
+		borrowed := table.Filter(func(f metadata.Folder) bool {
+			dir, dirErr := b.PartDir(name, f)
+			present, statErr := fsutil.Exists(dir)
+			if err = fsutil.First(err, dirErr, statErr); f.Required && !present {
+				return true
+			}
+			folders = append(folders, localFolder{Folder: f, table: table, dir: dir})
+			return false
+		})
+		if err != nil {
+			return nil, nil, err
+		}
+		if len(borrowed.Parts) > 0 {
+			borrowing = append(borrowing, borrowed)
+		}
+	}
+	return folders, borrowing, nil
+}
+
+// checkFolder reads the files at the checksum level too, as a disk reports no checksums.
+func (v *verifier) checkFolder(ctx context.Context, b *local.Backup, meta *metadata.Backup, f localFolder) (err error) {
+	spec := part.SpecOf(meta, f.table, f.Folder)
+	if f.level == Quick {
+		_, err = part.Describe(f.dir, spec.Opaque || spec.Loose)
+	} else {
+		err = part.Check(ctx, f.dir, spec)
+	}
+	if err != nil || !objectdisk.Holds(meta, f.Disk) {
+		return err
+	}
+	blobs, err := objectdisk.Entries(b, f.table.TableName, f.Folder)
+	if err != nil {
+		return err
+	}
+	return v.checkBlobs(ctx, cmp.Or(f.Owner, b.Name), blobs, f.level)
+}
