@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/pkg/errors"
@@ -30,7 +31,7 @@ type CreateOptions struct {
 	Tables          string
 	Partitions      []string
 	SkipProjections []string
-	// DiffFromRemote names a remote backup whose parts are left out of this one.
+	// DiffFromRemote names the remote backup that an upload of this one builds on. Object-disk data that it has is not copied.
 	DiffFromRemote string
 	// Schema saves definitions and no rows.
 	Schema bool
@@ -90,6 +91,8 @@ type creator struct {
 	// locate turns a path of the server's into a disk's name and the path here.
 	locate func(serverPath string) (disk, path string)
 
+	policies func() (map[string][]string, error)
+
 	tables      selector.Tables
 	partitions  selector.Partitions
 	projections selector.Projections
@@ -136,6 +139,7 @@ func newCreator(ctx context.Context, p *places.Places, opts CreateOptions) (c *c
 		return nil, err
 	}
 	c.describeDisks()
+	c.policies = sync.OnceValues(func() (map[string][]string, error) { return c.ch.Policies(ctx) })
 	c.locate, err = c.ch.PathMapper(ctx)
 	return c, err
 }
@@ -151,9 +155,6 @@ func (c *creator) describeDisks() {
 }
 
 func (c *creator) run(ctx context.Context) (*CreateResult, error) {
-	if c.cfg.ClickHouse.UseEmbeddedBackupRestore {
-		return nil, errors.New("clickhouse.use_embedded_backup_restore is not supported: set it to false")
-	}
 	replaces, err := c.checkName()
 	if err != nil {
 		return nil, err
@@ -163,7 +164,7 @@ func (c *creator) run(ctx context.Context) (*CreateResult, error) {
 		return nil, err
 	}
 	if c.opts.DryRun != nil {
-		return &CreateResult{Name: c.opts.Name}, c.printPlan(ctx, plan, replaces)
+		return &CreateResult{Name: c.opts.Name}, c.printPlan(plan, replaces)
 	}
 	if c.out = c.final; replaces {
 		c.out = c.final.Draft()
@@ -202,7 +203,11 @@ func (c *creator) build(ctx context.Context, plan *createPlan) (*CreateResult, e
 		return nil, err
 	}
 	c.meta.RBACSize, c.meta.ConfigSize, c.meta.NamedCollectionsSize = sizes.RBAC, sizes.Configs, sizes.NamedCollections
-	sources, err := c.capture(ctx, plan)
+	capture := c.capture
+	if c.cfg.ClickHouse.UseEmbeddedBackupRestore {
+		capture = c.captureEmbedded
+	}
+	sources, err := capture(ctx, plan)
 	if err != nil {
 		return nil, err
 	}

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/human"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/internal/selector"
@@ -18,8 +20,6 @@ import (
 
 // createPlan is what the server held when create began.
 type createPlan struct {
-	// all is every table of the databases that were read, selected or not.
-	all     []clickhouse.Table
 	sources []*source
 }
 
@@ -29,6 +29,18 @@ type source struct {
 	live       clickhouse.Table
 	doc        *metadata.Table
 	partitions selector.PartitionSet
+	// inReplicatedDatabase is set if the table cannot be detached for a moment.
+	inReplicatedDatabase bool
+
+	// again says why the table must be taken once more, and gone is set if it cannot be.
+	again string
+	gone  bool
+	// freeze names the freeze that holds its parts on object disks, if it has any.
+	freeze string
+
+	mu sync.Mutex // guards doc and columns while parts are saved
+	// columns is the set of the parts' columns.txt. One that cannot be read here is "".
+	columns map[string]bool
 }
 
 // plan selects the tables, and puts the databases and functions in c.meta.
@@ -42,14 +54,21 @@ func (c *creator) plan(ctx context.Context) (*createPlan, error) {
 		return nil, err
 	}
 	databases = slices.DeleteFunc(databases, func(d clickhouse.Database) bool { return c.skip.Database(d.Name) })
-	if plan.all, err = c.listTables(ctx, databases); err != nil {
+	all, err := c.listTables(ctx, databases)
+	if err != nil {
 		return nil, err
 	}
-	if plan.sources, err = pool.Map(ctx, c.cfg.ClickHouse.MaxConnections, c.pick(plan.all), c.newSource); err != nil {
+	if plan.sources, err = pool.Map(ctx, c.cfg.ClickHouse.MaxConnections, c.pick(all), c.newSource); err != nil {
 		return nil, err
 	}
 	if len(plan.sources) == 0 && !c.cfg.General.AllowEmptyBackups {
 		return nil, errors.New("no tables for backup: check --tables and clickhouse.skip_tables, or set general.allow_empty_backups")
+	}
+	for _, s := range plan.sources {
+		s.inReplicatedDatabase = slices.Contains(databases, clickhouse.Database{Name: s.doc.Database, Engine: "Replicated"})
+	}
+	if err := c.divide(ctx, plan.sources); err != nil {
+		return nil, err
 	}
 	names := sourceNames(plan.sources)
 	if unmatched := c.tables.Unmatched(names); len(unmatched) > 0 {
@@ -97,7 +116,7 @@ func (c *creator) define(ctx context.Context, s *source, t clickhouse.Table) err
 	if err != nil {
 		return errors.WithMessagef(err, "table %s", s.doc.TableName)
 	}
-	s.live = t
+	s.live, s.freeze, s.columns = t, "", nil
 	s.doc = &metadata.Table{
 		TableName: s.doc.TableName, UUID: t.UUID, Query: query, TotalBytes: t.TotalBytes, MetadataOnly: s.doc.MetadataOnly,
 		Parts: map[string][]metadata.Part{}, Size: map[string]int64{},
@@ -134,12 +153,24 @@ func sourceNames(sources []*source) []metadata.TableName {
 	return names
 }
 
-func (c *creator) printPlan(_ context.Context, plan *createPlan, _ bool) error {
+func (c *creator) printPlan(plan *createPlan, replaces bool) error {
 	var text strings.Builder
-	for _, s := range plan.sources {
-		fmt.Fprintf(&text, "save\ttable\t%s\n", s.doc.TableName)
+	if replaces {
+		fmt.Fprintf(&text, "replace\tbackup\t%s\n", c.opts.Name)
 	}
-	_ = layout.Access
+	for _, s := range plan.sources {
+		what := "definition"
+		if !s.doc.MetadataOnly && clickhouse.HoldsRows(s.live.Engine) {
+			what = human.Bytes(s.live.TotalBytes)
+		}
+		fmt.Fprintf(&text, "save\ttable\t%s\t%s\n", s.doc.TableName, what)
+	}
+	kinds := c.extraKinds()
+	for i, saved := range []bool{kinds.RBAC, kinds.Configs, kinds.NamedCollections} {
+		if saved {
+			fmt.Fprintf(&text, "save\tfiles\t%s\n", layout.Bundles[i])
+		}
+	}
 	_, err := fmt.Fprint(c.opts.DryRun, text.String())
 	return errors.WithStack(err)
 }

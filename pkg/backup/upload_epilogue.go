@@ -176,7 +176,8 @@ func (u *uploader) describe() *metadata.Backup {
 	meta := &metadata.Backup{
 		Name: u.opts.Name, Disks: source.Disks, DiskTypes: source.DiskTypes, DiskMetadataTypes: source.DiskMetadataTypes,
 		Version: source.Version, CreationDate: source.CreationDate, Tags: source.Tags, ClickHouseVersion: source.ClickHouseVersion,
-		ObjectDiskSize: source.ObjectDiskSize, BrokenParts: source.BrokenParts, DataFormat: u.plan.format.Name, RequiredBackup: u.plan.baseName(),
+		ObjectDiskSize: source.ObjectDiskSize, InStore: source.InStore, BrokenParts: source.BrokenParts,
+		DataFormat: u.plan.format.Name, RequiredBackup: u.plan.baseName(),
 		UploadID: u.journal.id, UploadedAt: time.Now().UTC(), Encryption: u.journal.encryption,
 	}
 	if meta.Encryption == nil {

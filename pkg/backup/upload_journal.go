@@ -2,17 +2,13 @@ package backup
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"hash/fnv"
-	"maps"
 	"os"
-	"slices"
-	"strings"
 	"sync"
 
 	"github.com/pkg/errors"
@@ -20,10 +16,9 @@ import (
 
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
-	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/internal/remote"
 	"clickhouse-backup/pkg/manifest"
 	"clickhouse-backup/pkg/metadata"
-	"clickhouse-backup/pkg/storage"
 )
 
 // The journal's notes. Their names and values are stored data.
@@ -32,7 +27,6 @@ const (
 	noteFingerprint = "fingerprint"
 	noteEncryption  = "encryption"
 	noteDoubted     = "doubted"
-	noteMultipart   = "multipart "
 )
 
 // uploadJournal is the manifest writer with what an upload must remember besides its units.
@@ -46,15 +40,13 @@ type uploadJournal struct {
 	fresh bool
 	// doubted means that a recorded unit counts only once its checksums are confirmed.
 	doubted bool
-	// multiparts maps the ids of an earlier attempt's open uploads to their keys.
-	multiparts map[string]string
 	// started holds the ids that this attempt has noted, by unit.
 	mu      sync.Mutex
 	started map[string][]string
 }
 
 func (u *uploader) openJournal() (_ *uploadJournal, err error) {
-	j := &uploadJournal{started: map[string][]string{}, multiparts: map[string]string{}}
+	j := &uploadJournal{started: map[string][]string{}}
 	path := u.backup.JournalPath()
 	ours, err := u.backup.UploadUnfinished()
 	peers, peerErr := u.backup.PeerUploadBegun()
@@ -86,11 +78,6 @@ func (u *uploader) loadJournal(j *uploadJournal) error {
 	notes, err := j.Notes()
 	if err != nil {
 		return err
-	}
-	for name, key := range notes {
-		if id, ok := strings.CutPrefix(name, noteMultipart); ok {
-			j.multiparts[id] = key
-		}
 	}
 	j.id, j.doubted = cmp.Or(notes[noteID], rand.Text()), notes[noteDoubted] != ""
 	fingerprint := u.fingerprint()
@@ -180,7 +167,7 @@ func (j *uploadJournal) noteMultipart(key, id string) {
 	j.mu.Lock()
 	j.started[layout.Unit(key)] = append(j.started[layout.Unit(key)], id)
 	j.mu.Unlock()
-	_ = fsutil.First(j.SetNote(noteMultipart+id, key), j.Sync())
+	_ = fsutil.First(j.SetNote(remote.NoteMultipart+id, key), j.Sync())
 }
 
 // record notes a stored unit, whose multipart uploads have all ended.
@@ -191,23 +178,7 @@ func (j *uploadJournal) record(unit string, stamp uint64, entries []manifest.Ent
 	j.mu.Unlock()
 	err := j.Record(unit, stamp, entries)
 	for _, id := range ids {
-		err = fsutil.First(err, j.SetNote(noteMultipart+id, ""))
+		err = fsutil.First(err, j.SetNote(remote.NoteMultipart+id, ""))
 	}
 	return err
-}
-
-// abortMultiparts frees the space of the objects that a killed attempt was writing.
-func (j *uploadJournal) abortMultiparts(ctx context.Context, store storage.Store, backup string) error {
-	aborter, ok := storage.As[storage.Aborter](store)
-	if !ok {
-		return nil
-	}
-	const parallel = 16
-	return pool.Each(ctx, parallel, slices.Collect(maps.Keys(j.multiparts)), func(ctx context.Context, id string) error {
-		if err := aborter.Abort(ctx, layout.Prefix(backup)+j.multiparts[id], id); err != nil {
-			// The store may be another one by now, or may forbid this. The backup is none the worse.
-			log.Warn().Err(err).Msg("an unfinished object of the last attempt takes space until a lifecycle rule ends it")
-		}
-		return fsutil.First(ctx.Err(), j.SetNote(noteMultipart+id, ""))
-	})
 }

@@ -118,5 +118,5 @@ func (u *uploader) begin(ctx context.Context) error {
 		}
 		u.journal.earlier, u.published = true, nil
 	}
-	return u.journal.abortMultiparts(ctx, u.repo.Store, u.opts.Name)
+	return u.repo.AbortMultiparts(ctx, u.opts.Name, u.journal.Writer)
 }

@@ -61,8 +61,10 @@ func (t *tableUpload) failed() bool { return t.failure.Load() != nil }
 // job is one unit. It is a table's folders, a bundle or a document.
 type job struct {
 	pack.Unit
-	table    *tableUpload
-	bundle   string
+	table  *tableUpload
+	bundle string
+	// native is set for a file that ClickHouse wrote into an embedded backup.
+	native   bool
 	document func() ([]byte, error)
 }
 
@@ -83,6 +85,9 @@ func (u *uploader) makePlan(ctx context.Context) (p *uploadPlan, err error) {
 	}
 	if p.projections, err = selector.ParseProjections(u.opts.SkipProjections); err != nil {
 		return nil, err
+	}
+	if p.source.HasTag(metadata.TagEmbedded) && !p.projections.Empty() || p.source.InStore && (len(u.opts.Partitions) > 0 || u.repo.Keys.Enabled()) {
+		return nil, errors.New("an embedded backup cannot be uploaded with --skip-projections, nor with --partitions or encryption if its data is in the store already")
 	}
 	filter, err := subset.Parse(u.places, u.opts.subset())
 	if err != nil {
@@ -163,6 +168,9 @@ func (u *uploader) markRequired(ctx context.Context, source *metadata.Backup, do
 		return nil, errors.New("--diff-from and --diff-from-remote exclude each other")
 	}
 	named := cmp.Or(u.opts.DiffFrom, u.opts.DiffFromRemote)
+	if source.InStore { // the server has settled what is in which backup
+		named = source.RequiredBackup
+	}
 	if named == "" && source.RequiredBackup == "" {
 		return nil, nil
 	}
@@ -207,6 +215,15 @@ func (u *uploader) planExtras(p *uploadPlan, filter *subset.Filter) error {
 		}
 		if len(files) > 0 {
 			p.extras = append(p.extras, &job{Unit: pack.Unit{Key: p.format.Bundle(bundle)}, bundle: bundle})
+		}
+	}
+	if p.source.OnBackupDisk() {
+		var names []metadata.TableName
+		for _, t := range p.tables {
+			names = append(names, t.doc.TableName)
+		}
+		for _, key := range layout.NativeFiles(names) {
+			p.extras = append(p.extras, &job{Unit: pack.Unit{Key: key}, native: true})
 		}
 	}
 	if u.repo.Keys.Enabled() {

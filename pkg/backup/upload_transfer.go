@@ -106,6 +106,8 @@ func (u *uploader) send(ctx context.Context, j *job, document []byte) ([]manifes
 			return nil, err
 		}
 		return []manifest.Entry{entry}, nil
+	case j.native:
+		return u.packer.File(ctx, j.Key, u.backup.Path(j.Key))
 	case j.bundle != "":
 		return u.packer.Unit(ctx, j.Key, []pack.Folder{{Dir: u.backup.Path(j.bundle), Spec: part.Spec{Unchecked: true}}})
 	}

@@ -1,5 +1,10 @@
 package config
 
+import (
+	"net"
+	"net/url"
+)
+
 // AzureBlob configures Azure Blob Storage.
 type AzureBlob struct {
 	// Scheme of the service address: https or http.
@@ -30,7 +35,7 @@ type AzureBlob struct {
 	SSEKey string `yaml:"sse_key" env:"AZBLOB_SSE_KEY" secret:"true"`
 	// Blocks of one blob in flight.
 	BufferCount int `yaml:"buffer_count" env:"AZBLOB_MAX_BUFFERS"`
-	// Upper bound on the pieces of one object.
+	// Most pieces of one object, as long as a piece fits in a quarter of general.buffer_budget.
 	MaxPartsCount int `yaml:"max_parts_count" env:"AZBLOB_MAX_PARTS_COUNT"`
 	// Time allowed for one request.
 	Timeout Duration `yaml:"timeout" env:"AZBLOB_TIMEOUT"`
@@ -51,4 +56,12 @@ func defaultAzureBlob() AzureBlob {
 		Timeout:           "4h",
 		DeleteConcurrency: 50,
 	}
+}
+
+// ServiceURL is the address of the account. Behind an IP address, as an emulator has, the account is in the path.
+func (a AzureBlob) ServiceURL() string {
+	if net.ParseIP((&url.URL{Host: a.EndpointSuffix}).Hostname()) != nil {
+		return a.EndpointSchema + "://" + a.EndpointSuffix + "/" + a.AccountName
+	}
+	return a.EndpointSchema + "://" + a.AccountName + ".blob." + a.EndpointSuffix
 }

@@ -30,12 +30,14 @@ type ClickHouse struct {
 	FreezeByPartWhere string `yaml:"freeze_by_part_where" env:"CLICKHOUSE_FREEZE_BY_PART_WHERE"`
 	// Has the server move the data, through BACKUP and RESTORE statements.
 	UseEmbeddedBackupRestore bool `yaml:"use_embedded_backup_restore" env:"CLICKHOUSE_USE_EMBEDDED_BACKUP_RESTORE"`
-	// Cluster on which those statements run; takes macros.
+	// Not supported; see the cluster command.
 	UseEmbeddedBackupRestoreCluster string `yaml:"use_embedded_backup_restore_cluster" env:"CLICKHOUSE_USE_EMBEDDED_BACKUP_RESTORE_CLUSTER"`
 	// Disk that those statements write to; empty means the remote storage.
 	EmbeddedBackupDisk string `yaml:"embedded_backup_disk" env:"CLICKHOUSE_EMBEDDED_BACKUP_DISK"`
-	// Saves pending mutations, which restore applies.
+	// Saves unfinished mutations, or waits for those that cannot be saved.
 	BackupMutations bool `yaml:"backup_mutations" env:"CLICKHOUSE_BACKUP_MUTATIONS"`
+	// Lets create run APPLY PATCHES on tables that have lightweight updates.
+	ApplyPatchesBeforeBackup bool `yaml:"apply_patches_before_backup" env:"CLICKHOUSE_APPLY_PATCHES_BEFORE_BACKUP"`
 	// Loads data by re-attaching the table rather than its parts.
 	RestoreAsAttach bool `yaml:"restore_as_attach" env:"CLICKHOUSE_RESTORE_AS_ATTACH"`
 	// Cluster given to restored Distributed tables whose own cluster is unknown here.

@@ -20,9 +20,9 @@ type COS struct {
 	CompressionLevel int `yaml:"compression_level" env:"COS_COMPRESSION_LEVEL"`
 	// Pieces of one object in flight.
 	Concurrency int `yaml:"concurrency" env:"COS_CONCURRENCY"`
-	// Reads a large object as several ranges at once.
+	// Always on: a large object is read as several ranges at once, unless cos.concurrency is 1.
 	AllowMultipartDownload bool `yaml:"allow_multipart_download" env:"COS_ALLOW_MULTIPART_DOWNLOAD"`
-	// Upper bound on the pieces of one object.
+	// Most pieces of one object, as long as a piece fits in a quarter of general.buffer_budget.
 	MaxPartsCount int `yaml:"max_parts_count" env:"COS_MAX_PARTS_COUNT"`
 	// Delete requests in flight.
 	DeleteConcurrency int `yaml:"delete_concurrency" env:"COS_DELETE_CONCURRENCY"`

@@ -50,13 +50,13 @@ type GCS struct {
 	EncryptionKey string `yaml:"encryption_key" env:"GCS_ENCRYPTION_KEY" secret:"true"`
 	// Copy buffer of an upload, in bytes.
 	UploadBufferSize int `yaml:"upload_buffer_size" env:"GCS_UPLOAD_BUFFER_SIZE"`
-	// Sends a large object as pieces in parallel.
+	// Not supported.
 	AllowMultipartUpload bool `yaml:"allow_multipart_upload" env:"GCS_ALLOW_MULTIPART_UPLOAD"`
-	// Pieces of one upload in flight; 0 picks a number.
+	// Belongs to allow_multipart_upload.
 	UploadConcurrency int `yaml:"upload_concurrency" env:"GCS_UPLOAD_CONCURRENCY"`
-	// Size in bytes from which allow_multipart_upload applies.
+	// Belongs to allow_multipart_upload.
 	MultipartUploadMinSize int64 `yaml:"multipart_upload_min_size" env:"GCS_MULTIPART_UPLOAD_MIN_SIZE"`
-	// Reads a large object as several ranges at once.
+	// Always on: a large object is read as several ranges at once, unless gcs.download_concurrency is 1.
 	AllowMultipartDownload bool `yaml:"allow_multipart_download" env:"GCS_ALLOW_MULTIPART_DOWNLOAD"`
 	// Ranges of one download in flight.
 	DownloadConcurrency int `yaml:"download_concurrency" env:"GCS_DOWNLOAD_CONCURRENCY"`

@@ -32,9 +32,9 @@ type General struct {
 	DownloadMaxBytesPerSecond int64 `yaml:"download_max_bytes_per_second" env:"DOWNLOAD_MAX_BYTES_PER_SECOND"`
 	// Fraction of parts, 0 to 1, that create may skip as unreadable.
 	MaxBrokenPartRatio float64 `yaml:"max_broken_part_ratio" env:"MAX_BROKEN_PART_RATIO"`
-	// Buffer between the archive writer and the network, in bytes.
+	// Not supported; see buffer_budget.
 	PipeBufferSize int `yaml:"pipe_buffer_size" env:"PIPE_BUFFER_SIZE"`
-	// Buffer for unpacking a download, in bytes; 0 picks one.
+	// Not supported; see buffer_budget.
 	DownloadCopyBufferSize int `yaml:"download_copy_buffer_size" env:"DOWNLOAD_COPY_BUFFER_SIZE"`
 	// Allows one zstd or gzip stream to use several threads.
 	CompressionUseMultiThread bool `yaml:"compression_use_multi_thread" env:"COMPRESSION_USE_MULTI_THREAD"`

@@ -1,5 +1,7 @@
 package config
 
+import "strings"
+
 // S3 configures Amazon S3 and compatible services.
 type S3 struct {
 	// Access key id; with secret_key it is preferred to the SDK's credential chain.
@@ -54,9 +56,9 @@ type S3 struct {
 	ObjectLockRetention Duration `yaml:"object_lock_retention" env:"S3_OBJECT_LOCK_RETENTION"`
 	// Pieces of one object in flight.
 	Concurrency int `yaml:"concurrency" env:"S3_CONCURRENCY"`
-	// Upper bound on the pieces of one object.
+	// Most pieces of one object, as long as a piece fits in a quarter of general.buffer_budget.
 	MaxPartsCount int `yaml:"max_parts_count" env:"S3_MAX_PARTS_COUNT"`
-	// Reads a large object as several ranges at once.
+	// Always on: a large object is read as several ranges at once, unless s3.concurrency is 1.
 	AllowMultipartDownload bool `yaml:"allow_multipart_download" env:"S3_ALLOW_MULTIPART_DOWNLOAD"`
 	// Tags for uploaded objects; values take macros and {backup}.
 	ObjectLabels map[string]string `yaml:"object_labels" env:"S3_OBJECT_LABELS"`
@@ -66,7 +68,7 @@ type S3 struct {
 	CheckSumAlgorithm string `yaml:"check_sum_algorithm" env:"S3_CHECKSUM_ALGORITHM"`
 	// Sends Content-MD5 with batch deletes, as some services demand.
 	RequestContentMD5 bool `yaml:"request_content_md5" env:"S3_REQUEST_CONTENT_MD5"`
-	// Retry mode of the SDK: standard or adaptive.
+	// standard or adaptive; under either, fewer requests are sent once the store asks for that.
 	RetryMode string `yaml:"retry_mode" env:"S3_RETRY_MODE"`
 	// Bytes in one piece of a multipart upload; 0 picks a size.
 	ChunkSize int64 `yaml:"chunk_size" env:"S3_CHUNK_SIZE"`
@@ -110,4 +112,15 @@ func defaultS3() S3 {
 		HTTP2PingTimeout:      "15s",
 		HTTP2WriteByteTimeout: "60s",
 	}
+}
+
+// EndpointURL is Endpoint with a scheme.
+func (s S3) EndpointURL() string {
+	switch {
+	case s.Endpoint == "" || strings.Contains(s.Endpoint, "://"):
+		return s.Endpoint
+	case s.DisableSSL:
+		return "http://" + s.Endpoint
+	}
+	return "https://" + s.Endpoint
 }

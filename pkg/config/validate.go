@@ -48,6 +48,8 @@ func (c *Config) validateGeneral() error {
 		check(g.StatusHistorySize > 0, "general.status_history_size must be above 0"),
 		check(g.CallbackTimeout.Value() > 0, "general.callback_timeout must be above 0"),
 		check(g.RetriesPause != "", "general.retries_pause must not be empty; 0s means no pause"),
+		check(g.PipeBufferSize == defaultGeneral().PipeBufferSize && g.DownloadCopyBufferSize == 0,
+			"general.pipe_buffer_size and general.download_copy_buffer_size are not supported: remove them (general.buffer_budget sizes all buffers)"),
 		check(g.BufferBudget >= 1<<20, "general.buffer_budget counts bytes and must be at least 1MiB"),
 	)
 }
@@ -79,7 +81,8 @@ func (c *Config) validateClickHouse() error {
 			"clickhouse.use_embedded_backup_restore needs a clickhouse.timeout of 4h or more"),
 		check(!ch.UseEmbeddedBackupRestore || !ch.FreezeByPart,
 			"clickhouse.use_embedded_backup_restore and clickhouse.freeze_by_part exclude each other"),
-		check(!ch.UseEmbeddedBackupRestore, "clickhouse.use_embedded_backup_restore is not supported: turn it off"),
+		check(!ch.UseEmbeddedBackupRestore || ch.UseEmbeddedBackupRestoreCluster == "",
+			"clickhouse.use_embedded_backup_restore_cluster is not supported: leave it empty, and use the cluster command"),
 	)
 }
 
@@ -99,7 +102,8 @@ func (c *Config) validateStorage() error {
 			err = cmp.Or(err, errors.WithMessage(unknown, "without s3.use_custom_storage_class"))
 		}
 	case "gcs":
-		err = cmp.Or(err, validPatterns("gcs.custom_storage_class_map", c.GCS.CustomStorageClassMap))
+		err = cmp.Or(err, validPatterns("gcs.custom_storage_class_map", c.GCS.CustomStorageClassMap),
+			check(!c.GCS.AllowMultipartUpload, "gcs.allow_multipart_upload is not supported: turn it off (many objects are sent at once in any case)"))
 	case "file":
 		err = cmp.Or(err, check(c.File.Path != "", "remote_storage: file needs file.path (FILE_PATH)"))
 	case "custom":

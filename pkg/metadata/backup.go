@@ -62,6 +62,8 @@ type Backup struct {
 	// BrokenParts counts the parts left out under max_broken_part_ratio.
 	BrokenParts int `json:"broken_parts,omitempty"`
 
+	// InStore marks an embedded backup whose data the server wrote straight to object_disk_path.
+	InStore bool `json:"in_store,omitempty"`
 	// Downloaded marks a local backup that download wrote.
 	Downloaded bool `json:"downloaded,omitempty"`
 	// OmittedTables are in the remote backup but not in this local copy.
@@ -111,10 +113,14 @@ func (b *Backup) tags() []string {
 
 // OpaqueDisk reports whether the files of parts on disk are something other
 // than the bytes that checksums.txt describes: pointers to objects, or ciphertext.
+// ClickHouse's own BACKUP may copy ciphertext, and may store equal files only once.
 func (b *Backup) OpaqueDisk(disk string) bool {
 	kind := b.DiskTypes[disk]
-	return kind != "" && !strings.EqualFold(kind, DiskLocal)
+	return b.HasTag(TagEmbedded) || kind != "" && !strings.EqualFold(kind, DiskLocal)
 }
+
+// OnBackupDisk reports whether the backup is an embedded one that holds the server's files.
+func (b *Backup) OnBackupDisk() bool { return b.HasTag(TagEmbedded) && !b.InStore }
 
 // PartialError reports work that succeeded for some tables and not for others.
 // The command line exits with 3 on it.

@@ -39,6 +39,8 @@ func DecodeBackup(data []byte) (*Backup, error) {
 	if b.RequiredBackup != "" && !isSegment(b.RequiredBackup) {
 		return nil, invalid("required_backup %q is not a backup name", b.RequiredBackup)
 	}
+	// Other writers do not mark it, and give the size of such a backup as object_disk_size.
+	b.InStore = b.HasTag(TagEmbedded) && (b.InStore || b.ObjectDiskSize > 0)
 	seen := make(map[TableName]bool, len(b.Tables))
 	for _, name := range b.Tables {
 		if name.Database == "" || name.Table == "" || seen[name] {

@@ -43,17 +43,23 @@ func (r *restorer) apply(ctx context.Context) error {
 	if err := r.recreateDatabases(ctx); err != nil {
 		return err
 	}
+	// The old tables are gone by now, so an object that the server refuses must not keep the others from their rows.
+	var refused error
 	for _, stage := range r.plan.stages {
+		objects := slices.Concat(stage...)
 		if r.opts.wantsSchema() {
-			if err := withRetryPasses(ctx, r.cfg.ClickHouse.MaxConnections, stage, r.create); err != nil {
+			err := withRetryPasses(ctx, r.cfg.ClickHouse.MaxConnections, stage, r.create)
+			if refusal := new(clickhouse.Error); err != nil && !errors.As(err, &refusal) {
 				return err
 			}
+			refused = fsutil.First(refused, err)
+			objects = slices.DeleteFunc(objects, func(o *object) bool { return o.refused || o.madeByOwner() && o.owner.refused })
 		}
-		if err := r.fill(ctx, slices.Concat(stage...)); err != nil {
-			return err
+		if err := r.fill(ctx, objects); err != nil {
+			return fsutil.First(refused, err)
 		}
 	}
-	return r.finishJournal(ctx)
+	return fsutil.First(errors.WithMessage(refused, "all that could be created is restored, but"), r.finishJournal(ctx))
 }
 
 // createDatabases creates those that are missing. A Replicated one can bring tables
@@ -171,14 +177,15 @@ func (r *restorer) atAnySize(ctx context.Context, drop func(anySize bool) error)
 	return fsutil.First(err, removeAll(flag)) // left there, it would lift the limit for somebody else
 }
 
-func (r *restorer) create(ctx context.Context, o *object) error {
+func (r *restorer) create(ctx context.Context, o *object) (err error) {
+	defer func() { o.refused = err != nil }()
 	switch {
 	case o.madeByOwner():
 		return nil
 	case o.redefine:
 		return errors.WithMessagef(r.redefine(ctx, o), "replace the definition of %s", o.target)
 	}
-	err := r.ch.Create(ctx, o.statement, o.where)
+	err = r.ch.Create(ctx, o.statement, o.where)
 	// Where Keeper cannot be read beforehand, a stale replica shows only now.
 	if old, ok := o.statement.Replica(); ok && !o.where.Shared() && old != r.defaultReplica(o) &&
 		clickhouse.HasCode(err, clickhouse.CodeReplicaAlreadyExists) {

@@ -3,6 +3,7 @@ package restore
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
@@ -33,7 +34,7 @@ func (r *restorer) check(ctx context.Context) error {
 	if err := r.checkLosses(ctx, contents); err != nil {
 		return err
 	}
-	for _, step := range []func(context.Context) error{r.checkUnloaded, r.checkSyntax, r.fetchRequiredParts, r.checkSpace, r.checkParts} {
+	for _, step := range []func(context.Context) error{r.checkUnloaded, r.checkSyntax, r.fetchRequiredParts, r.checkSpace, r.checkParts, r.checkEmbedded} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -70,7 +71,7 @@ func (r *restorer) checkObject(ctx context.Context, o *object, now contents) err
 		if err := fits(o.statement, o.existing.statement); err != nil {
 			return errors.WithMessage(err, "the backup's data does not fit it (leave out --data to replace it, or map the data to a new table)")
 		}
-	} else if o.redefine && !r.opts.wantsData() && holdsRows(o.existing.Engine) {
+	} else if o.redefine && !r.opts.wantsData() && clickhouse.HoldsRows(o.existing.Engine) {
 		if err := fits(o.existing.statement, o.statement); err != nil {
 			return errors.WithMessage(err, "its data does not fit the backup's definition (leave out --restore-schema-as-attach to drop it)")
 		}
@@ -83,13 +84,13 @@ func (r *restorer) checkObject(ctx context.Context, o *object, now contents) err
 			return err
 		}
 	}
+	if r.meta.HasTag(metadata.TagEmbedded) {
+		return r.checkEmbeddedObject(o, now)
+	}
 	if err := r.checkRestoreAsAttach(o, now); err != nil {
 		return err
 	}
-	if err := r.checkSidecars(o); err != nil {
-		return err
-	}
-	if err := r.checkObjectParts(ctx, o); err != nil {
+	if err := r.checkSidecars(ctx, o); err != nil {
 		return err
 	}
 	return r.planMutations(o, now)
@@ -107,9 +108,34 @@ func (r *restorer) checkStatement(ctx context.Context, o *object) error {
 	if o.statement.Kind != ddl.KindTable || engine == "" {
 		return nil
 	}
+	if hasParts(engine) && o.existing != nil && o.existing.statement != nil {
+		if err := r.checkSettings(ctx, o.statement, o.existing.statement); err != nil {
+			return err
+		}
+	}
 	known, err := r.ch.KnowsEngine(ctx, engine)
 	if err == nil && !known {
 		return errors.Errorf("this server lacks its engine %s: leave it out with skip_table_engines", engine)
+	}
+	return err
+}
+
+// checkSettings keeps a table from being dropped for a definition that only another server accepts.
+func (r *restorer) checkSettings(ctx context.Context, statement, replaced *ddl.Statement) error {
+	for _, name := range statement.SettingNames() {
+		if known, err := r.ch.KnowsMergeTreeSetting(ctx, name); err != nil {
+			return err
+		} else if !known && replaced.Setting(name) == "" {
+			return errors.Errorf("this server lacks its setting %s: create the table by hand without it, and restore with --data", name)
+		}
+	}
+	disk := statement.Setting("disk")
+	if _, ok := r.repo.Disk(disk); ok || disk == "" || strings.Contains(disk, "(") {
+		return nil
+	}
+	aliases, err := r.ch.DiskAliases(ctx)
+	if err == nil && aliases[disk] == "" {
+		return errors.Errorf("this server lacks its disk %q: define it, or create the table by hand and restore with --data", disk)
 	}
 	return err
 }
@@ -172,7 +198,7 @@ func (r *restorer) checkLosses(ctx context.Context, contents map[metadata.TableN
 	}
 	elsewhere := map[string]*clusterRows{}
 	for _, o := range r.plan.objects {
-		if r.opts.wantsData() && o.shortfall != "" && holdsRows(o.statement.Engine()) && !o.partitions.Addressed() {
+		if r.opts.wantsData() && o.shortfall != "" && clickhouse.HoldsRows(o.statement.Engine()) && !o.partitions.Addressed() {
 			log.Warn().Msgf("table %s: %s", o.target, o.shortfall)
 		}
 		if r.opts.Drop || o.owner != nil || o.redefine && !r.opts.wantsData() {
@@ -208,7 +234,7 @@ func (r *restorer) lossOf(ctx context.Context, o *object, name metadata.TableNam
 			}
 		}
 	}
-	if live := r.server.tables[name]; live != nil && shortfall != "" && holdsRows(live.Engine) {
+	if live := r.server.tables[name]; live != nil && shortfall != "" && clickhouse.HoldsRows(live.Engine) {
 		if live.HasParts() && now.rows > 0 && !r.filledByEarlierRun(o, live, now) {
 			return shortfall, nil
 		}

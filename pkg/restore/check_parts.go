@@ -3,6 +3,7 @@ package restore
 import (
 	"cmp"
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -15,6 +16,7 @@ import (
 
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/human"
+	"clickhouse-backup/pkg/internal/objectdisk"
 	"clickhouse-backup/pkg/internal/part"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/metadata"
@@ -39,8 +41,9 @@ func (r *restorer) folders() []tableFolder {
 
 // isAbsent is true for a part that an incremental create left in its base.
 func (r *restorer) isAbsent(f tableFolder) (bool, error) {
-	if !f.Required {
-		return false, nil
+	// Which backup holds a required part's objects is on record only in a download of ours.
+	if !f.Required || objectdisk.Holds(r.meta, f.Disk) && !r.meta.Downloaded {
+		return f.Required, nil
 	}
 	dir, err := r.backup.PartDir(f.table.doc.TableName, f.Folder)
 	if err != nil {
@@ -52,7 +55,7 @@ func (r *restorer) isAbsent(f tableFolder) (bool, error) {
 
 // fetchRequiredParts downloads what the local backup leaves to its base.
 func (r *restorer) fetchRequiredParts(ctx context.Context) (err error) {
-	var lacking []*metadata.Table
+	lacking := map[*object]*metadata.Table{}
 	for _, o := range r.plan.objects {
 		doc := o.doc.Filter(func(f metadata.Folder) bool {
 			absent, checkErr := r.isAbsent(tableFolder{f, o})
@@ -60,7 +63,7 @@ func (r *restorer) fetchRequiredParts(ctx context.Context) (err error) {
 			return absent
 		})
 		if len(doc.Parts) > 0 {
-			lacking = append(lacking, doc)
+			lacking[o] = doc
 		}
 	}
 	if err != nil || len(lacking) == 0 {
@@ -71,7 +74,20 @@ func (r *restorer) fetchRequiredParts(ctx context.Context) (err error) {
 		return nil
 	}
 	f := &fetcher{places: r.places, backup: r.backup, meta: r.meta}
-	return errors.WithMessagef(fsutil.First(f.fetchTables(ctx, lacking), f.close()), "take parts from base %s", r.meta.RequiredBackup)
+	if err := fsutil.First(f.fetchTables(ctx, slices.Collect(maps.Values(lacking))), f.close()); err != nil {
+		return errors.WithMessagef(err, "take parts from base %s", r.meta.RequiredBackup)
+	}
+	for o, doc := range lacking {
+		learnt := map[string]*metadata.Part{}
+		for _, folder := range doc.Folders() {
+			learnt[folder.Name] = folder.Part
+		}
+		for _, folder := range o.doc.Folders() {
+			*folder.Part = *cmp.Or(learnt[folder.Name], folder.Part)
+		}
+		o.doc.ProjectionsSkipped = doc.ProjectionsSkipped
+	}
+	return nil
 }
 
 // checkParts reads every selected file against its checksum, and learns each part's rows.
@@ -111,6 +127,9 @@ func (r *restorer) checkFolder(ctx context.Context, f tableFolder) error {
 			return err
 		}
 	}
+	if objectdisk.Holds(r.meta, f.Disk) {
+		return r.checkObjects(ctx, f.table.doc.TableName, f.Folder)
+	}
 	if f.Rows > 0 || f.Sidecar || r.meta.OpaqueDisk(f.Disk) {
 		return nil
 	}
@@ -124,7 +143,10 @@ func (r *restorer) checkFolder(ctx context.Context, f tableFolder) error {
 }
 
 // checkSpace finds a disk for every part, and room for those that are copied, not linked.
-func (r *restorer) checkSpace(context.Context) error {
+func (r *restorer) checkSpace(ctx context.Context) error {
+	if r.meta.HasTag(metadata.TagEmbedded) {
+		return nil // the server picks the disks
+	}
 	chooser := newDiskChooser(r.repo)
 	for _, o := range r.plan.objects {
 		disks, known := disksOf(o.statement, r.server.policies)
@@ -135,7 +157,11 @@ func (r *restorer) checkSpace(context.Context) error {
 			continue // only the created table can tell
 		}
 		for _, p := range o.parts {
-			if _, err := r.diskFor(chooser, p, disks); err != nil {
+			disk, err := r.diskFor(chooser, p, disks)
+			if err == nil && objectdisk.Holds(r.meta, p.Disk) {
+				err = r.checkObjectDisk(ctx, disk)
+			}
+			if err != nil {
 				return errors.WithMessagef(err, "table %s", o.target)
 			}
 		}

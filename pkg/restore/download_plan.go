@@ -87,6 +87,7 @@ func (d *downloader) fetchAll(ctx context.Context, filter *subset.Filter, tables
 	return pool.Each(ctx, 2, []func(context.Context) error{
 		func(ctx context.Context) error { return d.fetchTables(ctx, wanted) },
 		func(ctx context.Context) error { return d.fetchBundles(ctx, filter) },
+		func(ctx context.Context) error { return d.fetchNativeFiles(ctx, wanted) },
 	}, func(ctx context.Context, fetch func(context.Context) error) error { return fetch(ctx) })
 }
 
@@ -108,6 +109,19 @@ func (d *downloader) fetchBundles(ctx context.Context, filter *subset.Filter) er
 		}
 	}
 	return nil
+}
+
+// fetchNativeFiles takes what ClickHouse wrote into an embedded backup besides its data. Only RESTORE reads those.
+func (d *downloader) fetchNativeFiles(ctx context.Context, tables []*metadata.Table) error {
+	var names []metadata.TableName
+	for _, table := range tables {
+		if d.meta.OnBackupDisk() && (d.source.Exact || len(table.Folders()) > 0) {
+			names = append(names, table.TableName)
+		}
+	}
+	return pool.Each(ctx, d.repo.Reads.Size(), layout.NativeFiles(names), func(ctx context.Context, key string) error {
+		return d.source.UnpackFile(ctx, key, d.backup.Path(key), d.backup.Owner())
+	})
 }
 
 // writeDocuments makes the copy complete. It keeps what an earlier download of the same backup has fetched.

@@ -54,9 +54,11 @@ func (r *restorer) fill(ctx context.Context, objects []*object) (err error) {
 	if err != nil {
 		return err
 	}
-	err = pool.Each(ctx, r.cfg.ClickHouse.MaxConnections, fillings, func(ctx context.Context, f *filling) error {
-		return errors.WithMessagef(r.fillTable(ctx, f), "table %s", f.target)
-	})
+	if r.meta.HasTag(metadata.TagEmbedded) {
+		err = r.fillEmbedded(ctx, objects, task)
+	} else {
+		err = r.fillTables(ctx, fillings)
+	}
 	if err != nil {
 		return err
 	}
@@ -113,6 +115,20 @@ func (r *restorer) prepareFillings(ctx context.Context, objects []*object, table
 	return fillings, nil
 }
 
+// fillTables takes the tables with mutations last. Those start as soon as they are loaded, and may read other tables.
+func (r *restorer) fillTables(ctx context.Context, fillings []*filling) error {
+	for _, mutates := range []bool{false, true} {
+		round := slices.DeleteFunc(slices.Clone(fillings), func(f *filling) bool { return mutates != (len(f.doc.Mutations) > 0) })
+		err := pool.Each(ctx, r.cfg.ClickHouse.MaxConnections, round, func(ctx context.Context, f *filling) error {
+			return errors.WithMessagef(r.fillTable(ctx, f), "table %s", f.target)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (r *restorer) fillTable(ctx context.Context, f *filling) error {
 	if state, ok := r.server.replicas[f.target]; ok && r.opts.wantsSchema() {
 		if err := r.checkReplica(ctx, f.object, state); err != nil {
@@ -127,7 +143,7 @@ func (r *restorer) fillTable(ctx context.Context, f *filling) error {
 
 // fillFromParts stages every part under detached/ before it drops or attaches any.
 func (r *restorer) fillFromParts(ctx context.Context, f *filling) error {
-	resumed, err := r.resume(f)
+	resumed, err := r.resume(ctx, f)
 	if err != nil {
 		return err
 	}
@@ -140,18 +156,26 @@ func (r *restorer) fillFromParts(ctx context.Context, f *filling) error {
 		f.pending = nil
 		return r.journal.forget([]metadata.TableName{f.target})
 	}
-	if f.partitions.Addressed() && !r.opts.wantsSchema() {
-		for _, id := range partitionsOf(f.parts) {
-			err := r.atAnySize(ctx, func(anySize bool) error { return r.ch.DropPartition(ctx, f.target, id, anySize) })
-			if err != nil {
-				return errors.WithMessagef(err, "drop partition %s", id)
-			}
-		}
+	if err := r.dropPartitions(ctx, f.object); err != nil {
+		return err
 	}
 	if r.cfg.ClickHouse.RestoreAsAttach && !resumed {
 		return r.loadStaged(ctx, f)
 	}
 	return r.attach(ctx, f)
+}
+
+// dropPartitions clears those that --data with --partitions replaces.
+func (r *restorer) dropPartitions(ctx context.Context, o *object) error {
+	if !o.partitions.Addressed() || r.opts.wantsSchema() {
+		return nil
+	}
+	for _, id := range partitionsOf(o.parts) {
+		if err := r.atAnySize(ctx, func(anySize bool) error { return r.ch.DropPartition(ctx, o.target, id, anySize) }); err != nil {
+			return errors.WithMessagef(err, "drop partition %s", id)
+		}
+	}
+	return nil
 }
 
 func (r *restorer) attach(ctx context.Context, f *filling) error {

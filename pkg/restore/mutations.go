@@ -56,7 +56,7 @@ func partsBehind(parts []*sourcePart, id string) int {
 	}
 	behind := 0
 	for _, p := range parts {
-		if p.id.version < number {
+		if p.id.Version < number {
 			behind++
 		}
 	}

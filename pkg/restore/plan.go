@@ -31,6 +31,11 @@ type plan struct {
 
 // object is a table, view or dictionary of the backup.
 type object struct {
+	// refused is set if the server would not create it, and filled if it has the backup's files already.
+	refused, filled bool
+	// inStore is set if its rows are asked for, and only the server knows their files.
+	inStore bool
+
 	// doc has the source's name, and only the selected parts and sidecars.
 	doc    *metadata.Table
 	target metadata.TableName
@@ -55,7 +60,7 @@ type object struct {
 
 func (o *object) mapped() bool { return o.target != o.doc.TableName }
 
-func (o *object) hasData() bool { return len(o.parts) > 0 || len(o.doc.Sidecars) > 0 }
+func (o *object) hasData() bool { return o.inStore || len(o.parts) > 0 || len(o.doc.Sidecars) > 0 }
 
 // madeByOwner is true for an inner table that the server creates with its view.
 // A Replicated database allows no other way.

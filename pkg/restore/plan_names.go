@@ -93,7 +93,7 @@ func (r *restorer) nameObject(ctx context.Context, o *object, ids *uuids) (err e
 		o.where = clickhouse.Placement{ReplicatedDatabase: true}
 	}
 	o.redefine = r.opts.SchemaAsAttach && o.existing != nil && o.existing.Engine == o.statement.Engine() &&
-		(holdsRows(o.existing.Engine) || len(o.inner) > 0 && len(o.existing.innerTables()) > 0) && (o.owner == nil || o.owner.redefine)
+		(clickhouse.HoldsRows(o.existing.Engine) || len(o.inner) > 0 && len(o.existing.innerTables()) > 0) && (o.owner == nil || o.owner.redefine)
 	id := ""
 	switch {
 	case o.existing != nil && (o.redefine || !r.opts.wantsSchema()):

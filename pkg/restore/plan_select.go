@@ -8,6 +8,7 @@ import (
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
 
+	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/ddl"
 	"clickhouse-backup/pkg/internal/selector"
 	"clickhouse-backup/pkg/metadata"
@@ -46,7 +47,7 @@ func (r *restorer) selectObjects(ctx context.Context) error {
 		return err
 	}
 	if r.opts.SkipEmptyTables {
-		objects = keepFamilies(objects, func(o *object) bool { return len(o.doc.Folders())+len(o.doc.OmittedParts) > 0 })
+		objects = keepFamilies(objects, func(o *object) bool { return r.meta.InStore || len(o.doc.Folders())+len(o.doc.OmittedParts) > 0 })
 	}
 	for _, o := range objects {
 		if err := r.selectData(ctx, o); err != nil {
@@ -151,7 +152,7 @@ func (r *restorer) requireData() error {
 	}
 	sharded := r.cfg.General.ShardedOperationMode != "" && r.cfg.General.ShardedOperationMode != "none"
 	if !r.opts.wantsSchema() && !sharded && !slices.ContainsFunc(objects, (*object).hasData) &&
-		!slices.ContainsFunc(objects, func(o *object) bool { return holdsRows(o.statement.Engine()) && !o.doc.MetadataOnly }) &&
+		!slices.ContainsFunc(objects, func(o *object) bool { return clickhouse.HoldsRows(o.statement.Engine()) && !o.doc.MetadataOnly }) &&
 		slices.ContainsFunc(objects, func(o *object) bool { return o.doc.MetadataOnly }) {
 		return errors.New("--data finds only definitions, since the backup was made with --schema: use another backup")
 	}
@@ -195,6 +196,7 @@ func (r *restorer) selectData(ctx context.Context, o *object) (err error) {
 	if skipped != "" && o.partitions.Addressed() && !r.opts.wantsSchema() {
 		return errors.Errorf("its partitions would be replaced without their parts on disk %q: take it out of skip_disks and skip_disk_types", skipped)
 	}
+	o.inStore = r.meta.InStore && savesRows(o)
 	o.shortfall = r.shortfall(o, skipped)
 	return nil
 }

@@ -176,9 +176,6 @@ func newRestorer(ctx context.Context, p *places.Places, opts Options) (r *restor
 	if r.meta, err = r.backup.ReadMetadata(); err != nil {
 		return nil, err
 	}
-	if r.meta.HasTag(metadata.TagEmbedded) {
-		return nil, errors.New("it was made with use_embedded_backup_restore, and such backups cannot be restored")
-	}
 	if gone, err := r.backup.SourceDeleted(); err != nil || gone {
 		return nil, fsutil.First(err, errors.New(
 			"upload --delete-source has removed files of this local backup: finish the upload with upload --resume, then use restore_remote"))

@@ -15,6 +15,7 @@ import (
 
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/part"
 	"clickhouse-backup/pkg/metadata"
 )
 
@@ -114,7 +115,7 @@ func (r *restorer) filledByEarlierRun(o *object, live *liveTable, now contents) 
 
 // resume sets f.pending to what an earlier run left to attach. If it returns
 // false, nothing of that run is left in detached/, and the table starts afresh.
-func (r *restorer) resume(f *filling) (bool, error) {
+func (r *restorer) resume(ctx context.Context, f *filling) (bool, error) {
 	e := r.journal.get(f.target)
 	if e.State == "" || r.opts.wantsSchema() || e.Instance != instanceOf(f.folders) {
 		return false, nil
@@ -136,7 +137,7 @@ func (r *restorer) resume(f *filling) (bool, error) {
 	// Replacing partitions can be repeated, so it needs no record of what was attached.
 	if untouched || same && f.partitions.Addressed() {
 		for folder := range waiting {
-			err = fsutil.First(err, removeAll(folder))
+			err = fsutil.First(err, r.discardStaged(ctx, f, folder))
 		}
 		return false, err
 	}
@@ -171,7 +172,7 @@ func waitingFolders(folders []string, table []dataFolder) (map[string]bool, erro
 	waiting := map[string]bool{}
 	for _, folder := range folders {
 		dir, name := filepath.Split(folder)
-		if _, err := parsePartName(name); err != nil ||
+		if _, err := part.ParseName(name); err != nil ||
 			!slices.ContainsFunc(table, func(f dataFolder) bool { return filepath.Join(f.path, detachedDir, name) == folder }) {
 			return nil, errors.Errorf("the restore journal names %s, which is not in the table's detached/: remove %s from the backup", folder, journalFile)
 		}

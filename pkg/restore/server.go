@@ -121,12 +121,6 @@ func disksOf(statement *ddl.Statement, policies map[string][]string) ([]string, 
 
 func hasParts(engine string) bool { return strings.HasSuffix(engine, "MergeTree") }
 
-// holdsRows is true for the engines whose rows go when the table is dropped.
-func holdsRows(engine string) bool {
-	return hasParts(engine) ||
-		slices.Contains([]string{"Log", "TinyLog", "StripeLog", "Memory", "Join", "Set", "EmbeddedRocksDB", "File", "KeeperMap"}, engine)
-}
-
 // consumesQueue is true for the engines that start to insert rows once a view reads them.
 func consumesQueue(engine string) bool {
 	return slices.Contains([]string{"Kafka", "RabbitMQ", "NATS", "S3Queue", "AzureQueue", "FileLog"}, engine)

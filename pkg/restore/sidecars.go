@@ -2,17 +2,197 @@ package restore
 
 import (
 	"context"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
 
 	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/part"
+	"clickhouse-backup/pkg/metadata"
 )
 
-var errSidecars = errors.New("the backup holds files of it that are not parts, and those cannot be restored")
+// Sidecars cannot be attached. They are put into the folder of the table while it is detached, which is right only
+// for a table that holds nothing else.
 
-func (r *restorer) checkSidecars(o *object) error {
-	if len(o.doc.Sidecars) > 0 {
-		return errSidecars
+// stagingDir lies in a table's folder. The server ignores it, and clears it away in a MergeTree table.
+const stagingDir = "tmp_restore"
+
+var mutationFile = regexp.MustCompile(`^mutation_\d+\.txt$`)
+
+func (r *restorer) checkSidecars(ctx context.Context, o *object) error {
+	if len(o.doc.Sidecars) == 0 {
+		return nil
+	}
+	const otherName = "restore it under another name, and copy the rows with INSERT … SELECT"
+	what, existing := "its files", !r.opts.wantsSchema() || o.redefine
+	if hasParts(o.statement.Engine()) {
+		what = "its unfinished mutations and lightweight updates"
+	}
+	switch {
+	case o.where.ReplicatedDatabase || existing && o.existing.Replicated():
+		return errors.Errorf("%s cannot be put into a replicated table or database: %s", what, otherName)
+	case !existing:
+		return nil
+	case o.existing.HasParts():
+		if bare, err := holdsNoParts(r.server.dataFolders(o.existing)); bare || err != nil {
+			return err
+		}
+	case o.redefine: // it is truncated first
+		return nil
+	default:
+		hasRows, err := r.ch.HasRows(ctx, o.target)
+		if err != nil || !hasRows {
+			return err
+		}
+		if o.filled, err = r.holdsSameFiles(ctx, o); o.filled || err != nil {
+			return err
+		}
+	}
+	return errors.Errorf("%s can only be put into a new table: leave out --data to replace it, or %s", what, otherName)
+}
+
+// holdsSameFiles recognises the work of an earlier run.
+func (r *restorer) holdsSameFiles(ctx context.Context, o *object) (bool, error) {
+	_, folder := clickhouse.TableFolder(o.existing.Table, r.repo.Disks, r.server.localPath)
+	sidecar := o.doc.Folders()[0]
+	err := part.Check(ctx, folder, part.Spec{Loose: true, Identity: sidecar.Identity})
+	if errors.Is(err, part.ErrDamaged) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (r *restorer) fillFromSidecars(ctx context.Context, f *filling) error {
+	if f.filled {
+		log.Warn().Msgf("table %s has the backup's files already, and gets no second copy of the rows", f.target)
+		return nil
+	}
+	if !f.live.HasParts() {
+		return r.loadFiles(ctx, f)
+	}
+	if err := r.loadChanges(ctx, f); err != nil {
+		return err
+	}
+	if len(f.doc.Mutations) == 0 {
+		return nil
+	}
+	err := r.ch.AwaitMutations(ctx, f.target)
+	if errors.Is(err, clickhouse.ErrMutationFails) {
+		log.Warn().Err(err).Msgf("table %s is restored as it was, with a mutation that does not finish", f.target)
+		return nil
+	}
+	return err
+}
+
+// move is a file or folder that is ready beside its place.
+type move struct{ from, to string }
+
+func carryOut(moves []move) error {
+	for _, m := range moves {
+		if err := os.Rename(m.from, m.to); err != nil {
+			return errors.WithStack(err)
+		}
 	}
 	return nil
 }
 
-func (r *restorer) fillFromSidecars(context.Context, *filling) error { return errSidecars }
+// stageFiles copies a sidecar's files, since the server writes to them. They are sorted so that an index follows its data.
+func (r *restorer) stageFiles(f *filling, sidecar metadata.Folder, folder string, allowed func(name string) bool) ([]move, error) {
+	src, err := r.backup.PartDir(f.doc.TableName, sidecar)
+	if err != nil {
+		return nil, err
+	}
+	staging := filepath.Join(folder, stagingDir)
+	names, err := fsutil.Files(src, nil)
+	if err = fsutil.First(err, removeAll(staging), r.repo.Owner.MkdirAll(staging), copyTree(r.repo.Owner, src, staging, nil)); err != nil {
+		return nil, err
+	}
+	last := func(name string) bool { return name == "sizes.json" || name == "CURRENT" }
+	var first, then []move
+	for _, name := range names {
+		m := move{filepath.Join(staging, name), filepath.Join(folder, name)}
+		switch {
+		case strings.Contains(name, "/") || !allowed(name):
+			return nil, errors.Errorf("the backup holds a file %q that such a table does not have", name)
+		case last(name):
+			then = append(then, m)
+		default:
+			first = append(first, m)
+		}
+	}
+	return append(first, then...), nil
+}
+
+// loadFiles fills a table that has no parts.
+func (r *restorer) loadFiles(ctx context.Context, f *filling) error {
+	sidecar := f.doc.Folders()[0]
+	disk, folder := clickhouse.TableFolder(f.live.Table, r.repo.Disks, r.server.localPath)
+	if here, _ := r.repo.Disk(disk); here.Type != metadata.DiskLocal || sidecar.Name != layout.SidecarFiles {
+		return errors.New("its folder is not on a plain local disk that is visible here")
+	}
+	moves, err := r.stageFiles(f, sidecar, folder, func(string) bool { return true })
+	if err == nil && len(moves) > 0 {
+		err = r.whileDetached(ctx, f.object, func() error {
+			entries, err := os.ReadDir(folder)
+			for _, entry := range entries {
+				if !entry.IsDir() {
+					err = fsutil.First(err, os.Remove(filepath.Join(folder, entry.Name())))
+				}
+			}
+			return fsutil.First(errors.WithStack(err), carryOut(moves))
+		})
+	}
+	f.task.Add(sidecar.Size)
+	return fsutil.First(err, removeAll(filepath.Join(folder, stagingDir)))
+}
+
+// loadChanges fills a MergeTree table with parts under their own names, which is what mutations and patches refer to.
+func (r *restorer) loadChanges(ctx context.Context, f *filling) error {
+	if _, err := r.resume(ctx, f); err != nil { // the table is bare, so this only clears detached/
+		return err
+	}
+	if err := r.stage(ctx, f); err != nil {
+		return err
+	}
+	folder := f.folders[0].path
+	var moves []move
+	for _, sidecar := range f.doc.Folders() {
+		if !sidecar.Sidecar {
+			continue
+		}
+		more, err := r.stageChange(f, sidecar, folder)
+		if err != nil {
+			return err
+		}
+		moves = append(moves, more...)
+	}
+	for _, p := range f.parts {
+		moves = append(moves, move{p.staged, filepath.Join(filepath.Dir(filepath.Dir(p.staged)), p.Name)})
+		p.attached, p.newName = true, p.Name
+		f.task.Add(p.Size)
+	}
+	return r.whileDetached(ctx, f.object, func() error {
+		if bare, err := holdsNoParts(f.folders); err != nil || !bare {
+			return fsutil.First(err, errors.New("rows were inserted during the restore: stop the inserts, and restore it again"))
+		}
+		return fsutil.First(carryOut(moves), removeAll(filepath.Join(folder, stagingDir)))
+	})
+}
+
+func (r *restorer) stageChange(f *filling, sidecar metadata.Folder, folder string) ([]move, error) {
+	if sidecar.Name == layout.SidecarMutations {
+		return r.stageFiles(f, sidecar, folder, mutationFile.MatchString)
+	}
+	src, err := r.backup.PartDir(f.doc.TableName, sidecar)
+	if _, nameErr := part.ParseName(sidecar.Name); err != nil || nameErr != nil {
+		return nil, fsutil.First(err, nameErr)
+	}
+	staged := filepath.Join(folder, stagingDir+"_"+sidecar.Name)
+	return []move{{staged, filepath.Join(folder, sidecar.Name)}}, fsutil.First(removeAll(staged), copyTree(r.repo.Owner, src, staged, nil))
+}

@@ -11,6 +11,8 @@ import (
 	"github.com/pkg/errors"
 
 	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/objectdisk"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/metadata"
 )
@@ -19,12 +21,14 @@ const (
 	detachedDir = "detached"
 	// attachingPrefix is on a folder while the server attaches it.
 	attachingPrefix = "attaching_"
+	// stagers keep the copies of object-disk data going while one part ends.
+	stagers = 4
 	// blockShift moves a name far from those of the table's own parts.
 	blockShift = 1_000_000_000
 )
 
 // foreignFiles tie a part to the table it was frozen in. They stop merges or later freezes of another.
-var foreignFiles = []string{"frozen_metadata.txt", "metadata_version.txt"}
+var foreignFiles = []string{layout.FrozenMetadata, "metadata_version.txt"}
 
 // stage puts all of a table's parts under detached/, or none.
 func (r *restorer) stage(ctx context.Context, f *filling) error {
@@ -34,12 +38,12 @@ func (r *restorer) stage(ctx context.Context, f *filling) error {
 	if err := r.record(f, stateStaging); err != nil {
 		return err
 	}
-	err := pool.Each(ctx, runtime.GOMAXPROCS(0), f.parts, func(ctx context.Context, p *sourcePart) error {
+	err := pool.Each(ctx, max(runtime.GOMAXPROCS(0), stagers), f.parts, func(ctx context.Context, p *sourcePart) error {
 		return errors.WithMessagef(r.stagePart(ctx, f, p), "part %s", p.Name)
 	})
 	if err != nil {
 		for _, p := range f.parts {
-			err = fsutil.First(err, removeAll(p.staged))
+			err = fsutil.First(err, r.discardStaged(ctx, f, p.staged))
 		}
 		return err
 	}
@@ -69,7 +73,7 @@ func (r *restorer) chooseFolders(f *filling) error {
 		}
 		name := p.Name
 		for by := int64(blockShift); present[name]; by += blockShift {
-			name = p.id.shifted(by)
+			name = p.id.Shifted(by)
 		}
 		present[name] = true
 		p.staged = filepath.Join(f.folders[slices.Index(disks, disk)].path, detachedDir, name)
@@ -101,8 +105,8 @@ func (r *restorer) stagePart(ctx context.Context, f *filling, p *sourcePart) err
 	}
 	skip := r.request.projections.Folders(f.doc.Database, f.doc.Table)
 	switch {
-	case onObjectDisk(r.meta, p.Disk):
-		err = r.stageObjectPart(ctx, f, p, src, skip)
+	case objectdisk.Holds(r.meta, p.Disk):
+		err = r.stageObjectPart(ctx, f, p)
 	case r.ownedByOther(src):
 		err = copyTree(r.repo.Owner, src, p.staged, skip)
 	default:
@@ -112,10 +116,6 @@ func (r *restorer) stagePart(ctx context.Context, f *filling, p *sourcePart) err
 		err = fsutil.First(err, removeAll(filepath.Join(p.staged, name)))
 	}
 	return err
-}
-
-func onObjectDisk(meta *metadata.Backup, disk string) bool {
-	return meta.OpaqueDisk(disk) && meta.DiskTypes[disk] != "encrypted"
 }
 
 // ownedByOther is true for a part that root has copied here, which the server may

@@ -7,8 +7,10 @@ import (
 
 	"github.com/pkg/errors"
 
+	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/ddl"
 	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/part"
 	"clickhouse-backup/pkg/metadata"
 )
 
@@ -97,7 +99,7 @@ func holdsNoParts(folders []dataFolder) (bool, error) {
 			return false, errors.WithStack(err)
 		}
 		for _, entry := range entries {
-			if _, err := parsePartName(entry.Name()); err == nil {
+			if _, err := part.ParseName(entry.Name()); err == nil {
 				return false, nil
 			}
 		}
@@ -121,7 +123,7 @@ func (r *restorer) redefine(ctx context.Context, o *object) error {
 	if err != nil {
 		return errors.WithMessage(err, file)
 	}
-	if r.opts.wantsData() && holdsRows(o.existing.Engine) {
+	if r.opts.wantsData() && clickhouse.HoldsRows(o.existing.Engine) {
 		if err := r.atAnySize(ctx, func(anySize bool) error { return r.ch.Truncate(ctx, o.target, anySize) }); err != nil {
 			return errors.WithMessage(err, "remove its rows")
 		}

@@ -3,6 +3,7 @@ package verify
 import (
 	"cmp"
 	"context"
+	"os"
 	"runtime"
 	"slices"
 
@@ -38,12 +39,8 @@ func (v *verifier) checkLocal(ctx context.Context) error {
 		return v.note(Problem{}, err)
 	}
 	v.Scratch, v.report.Tables, v.report.MissingTables = b.Dir, len(meta.Tables), slices.Concat(meta.MissingTables, meta.OmittedTables)
-	for _, bundle := range layout.Bundles {
-		if *layout.BundleSize(meta, bundle) > 0 && !slices.Contains(meta.OmittedBundles, bundle) {
-			if _, err := fsutil.Files(b.Path(bundle), nil); v.note(Problem{}, err) != nil {
-				return err
-			}
-		}
+	if err := v.checkLocalExtras(ctx, b, meta); err != nil {
+		return err
 	}
 	folders, borrowing, err := v.localFolders(b, meta)
 	if err != nil {
@@ -72,6 +69,25 @@ func (v *verifier) checkLocal(ctx context.Context) error {
 		return err
 	}
 	return v.checkBatches(ctx, batches, nil, nil)
+}
+
+// checkLocalExtras looks for what is neither a document nor a part. Nothing records its content.
+func (v *verifier) checkLocalExtras(ctx context.Context, b *local.Backup, meta *metadata.Backup) error {
+	var keys []string
+	if meta.OnBackupDisk() {
+		keys = layout.NativeFiles(meta.Tables)
+	}
+	for _, bundle := range layout.Bundles {
+		if *layout.BundleSize(meta, bundle) > 0 && !slices.Contains(meta.OmittedBundles, bundle) {
+			keys = append(keys, bundle)
+		}
+	}
+	for _, key := range keys {
+		if _, err := os.Stat(b.Path(key)); v.note(Problem{}, err) != nil {
+			return errors.WithStack(err)
+		}
+	}
+	return v.checkInStore(ctx, meta)
 }
 
 // localFolders returns the folders that must be on disk, and documents that list the parts left to a base.

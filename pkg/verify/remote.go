@@ -9,6 +9,7 @@ import (
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
 
+	"clickhouse-backup/pkg/internal/embedded"
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/objectdisk"
@@ -47,6 +48,9 @@ func (v *verifier) checkContent(ctx context.Context, b *remote.Backup) ([]*metad
 		log.Warn().Msgf("the manifest lacks %d objects, which slows a download; verify --repair writes it again", survey.Unlisted)
 	}
 	if err := v.checkExtras(ctx, b, survey); err != nil {
+		return nil, err
+	}
+	if err := v.checkEmbedded(ctx, b, survey); err != nil {
 		return nil, err
 	}
 	tables, err := pool.Map(ctx, v.repo.Reads.Size(), b.Meta.Tables, func(ctx context.Context, name metadata.TableName) (*metadata.Table, error) {
@@ -130,6 +134,32 @@ func (v *verifier) checkExtras(ctx context.Context, b *remote.Backup, survey *re
 		}
 	}
 	return nil
+}
+
+// checkEmbedded checks what ClickHouse wrote besides parts.
+func (v *verifier) checkEmbedded(ctx context.Context, b *remote.Backup, survey *remote.Survey) error {
+	if !b.Meta.OnBackupDisk() {
+		return v.checkInStore(ctx, b.Meta)
+	}
+	return pool.Each(ctx, v.repo.Reads.Size(), layout.NativeFiles(b.Meta.Tables), func(ctx context.Context, key string) error {
+		fault := v.checkSums(ctx, b, survey, key)
+		if fault == nil && v.Level == Deep {
+			fault = remote.Reread(func() error { _, err := b.Measure(ctx, key); return err })
+		}
+		return v.settle(Problem{}, fault, func() error { return v.repair.file(ctx, key) })
+	})
+}
+
+// checkInStore can compare only sizes, at any level, since nothing else here has seen those bytes.
+func (v *verifier) checkInStore(ctx context.Context, meta *metadata.Backup) error {
+	if !meta.InStore {
+		return nil
+	}
+	if v.Level != Quick {
+		log.Warn().Msg("the server wrote this backup's data to the store itself, so that data is checked by size only")
+	}
+	_, err := embedded.CheckStored(ctx, v.places, v.Name, meta.RequiredBackup)
+	return v.note(Problem{}, err)
 }
 
 // checkSums is as much of a check as needs no reading of the unit's content.

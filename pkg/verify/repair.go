@@ -159,6 +159,17 @@ func (r *repair) bundle(ctx context.Context, bundle, unit string) error {
 	return r.send(ctx, unit, []pack.Folder{{Dir: r.twin.Path(bundle), Spec: part.Spec{Unchecked: true}}})
 }
 
+func (r *repair) file(ctx context.Context, key string) error {
+	if _, err := r.source(); err != nil {
+		return err
+	}
+	entries, err := r.revision.File(ctx, key, r.twin.Path(key))
+	if err != nil {
+		return err
+	}
+	return r.revision.Journal.Record(key, 0, entries)
+}
+
 func (r *repair) batch(ctx context.Context, batch remote.Batch) error {
 	switch {
 	case batch.Owner != r.backup:

@@ -134,3 +134,8 @@ func editTar(t *testing.T, archive []byte, change func([]tarMember) []tarMember)
 	require.NoError(t, writer.Close())
 	return out.Bytes()
 }
+
+func withOrdinaryDatabases(t *testing.T) *harness.Env {
+	const allow = "<allow_deprecated_database_ordinary>1</allow_deprecated_database_ordinary>"
+	return harness.NewOn(t, harness.StartClickHouse(t, harness.ServerOptions{ProfileXML: allow}))
+}

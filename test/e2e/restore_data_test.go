@@ -89,12 +89,12 @@ func TestSelectionThatMatchesNothingIsAnError(t *testing.T) {
 	e.LoadShop(0)
 	e.Must("create", "b1")
 	requireRefusals(e, map[string][]string{
-		`"orders" selects no table`:      {"--rm", "--tables", "orders"},
-		`["199901"] selects no part`:     {"--rm", "--partitions", "199901"},
-		`["shop.orders:7"] selects no`:   {"--data", "--partitions", "shop.orders:7"},
-		"select no table of the backup":  {"--rm", "--partitions", "shop.none:1"},
-		"after skip_tables":              {"--rm", "--env", "CLICKHOUSE_SKIP_TABLES=shop.*"},
-		"--data creates nothing":         {"--data", "-m", "shop:copy"},
+		`"orders" selects no table`:     {"--rm", "--tables", "orders"},
+		`["199901"] selects no part`:    {"--rm", "--partitions", "199901"},
+		`["shop.orders:7"] selects no`:  {"--data", "--partitions", "shop.orders:7"},
+		"select no table of the backup": {"--rm", "--partitions", "shop.none:1"},
+		"after skip_tables":             {"--rm", "--env", "CLICKHOUSE_SKIP_TABLES=shop.*"},
+		"--data creates nothing":        {"--data", "-m", "shop:copy"},
 	})
 }
 
@@ -147,7 +147,7 @@ func TestNewestRowWinsAcrossDisksAndBatches(t *testing.T) {
 	e.SQL("CREATE DATABASE shop", "CREATE TABLE shop.t (id UInt32, step UInt32) ENGINE = ReplacingMergeTree ORDER BY id "+
 		"SETTINGS storage_policy = 'tiered', max_bytes_to_merge_at_max_space_in_pool = 0",
 		"INSERT INTO shop.t SELECT intDiv(number, 2), number FROM numbers(120) SETTINGS max_block_size = 1, min_insert_block_size_rows = 1, max_threads = 1",
-		"ALTER TABLE shop.t MOVE PART 'all_1_1_0' TO DISK 'cold'", "ALTER TABLE shop.t MOVE PART 'all_10_10_0' TO DISK 'cold'")
+		"ALTER TABLE shop.t MOVE PART 'all_1_1_1' TO DISK 'cold'", "ALTER TABLE shop.t MOVE PART 'all_10_10_1' TO DISK 'cold'")
 	want := e.Rows("shop.t FINAL")
 	e.Must("create", "b1")
 	requireOrder := func() {
@@ -156,7 +156,7 @@ func TestNewestRowWinsAcrossDisksAndBatches(t *testing.T) {
 		require.EqualValues(t, 120, e.Rows("shop.t").Count)
 	}
 	e.Must("restore", "--schema", "--rm", "b1")
-	require.Equal(t, harness.Killed, e.KillAtSQL(harness.Moment{Statement: "ATTACH PART 'all_1_1_0'", Nth: 1, After: true}, "restore", "--data", "b1").Code)
+	require.Equal(t, harness.Killed, e.KillAtSQL(harness.Moment{Statement: "ATTACH PART 'all_1_1_1'", Nth: 1, After: true}, "restore", "--data", "b1").Code)
 	e.Must("restore", "--data", "b1")
 	requireOrder()
 

@@ -72,8 +72,8 @@ func TestViewsWhoseTablesAreGoneComeBack(t *testing.T) {
 }
 
 func TestAlteredInnerTableAndOrdinaryDatabaseComeBack(t *testing.T) {
-	e := harness.New(t)
-	e.SQL("CREATE DATABASE old ENGINE = Ordinary SETTINGS allow_deprecated_database_ordinary = 1",
+	e := withOrdinaryDatabases(t)
+	e.SQL("CREATE DATABASE old ENGINE = Ordinary",
 		"CREATE TABLE old.t (id UInt32) ENGINE = MergeTree ORDER BY id",
 		"CREATE MATERIALIZED VIEW old.v ENGINE = MergeTree ORDER BY id AS SELECT * FROM old.t",
 		"ALTER TABLE old.`.inner.v` ADD INDEX late id TYPE minmax GRANULARITY 1", "INSERT INTO old.t VALUES (1), (2)")
@@ -112,7 +112,7 @@ func TestTablesThatNeedSettingsComeBack(t *testing.T) {
 	for _, statement := range []string{
 		"TABLE shop.codec (id UInt32 CODEC(Gorilla, LZ4, ZSTD)) ENGINE = MergeTree ORDER BY id SETTINGS allow_suspicious_codecs = 1",
 		"TABLE shop.variant (id UInt32, v Variant(UInt32, Int64)) ENGINE = MergeTree ORDER BY id SETTINGS allow_suspicious_variant_types = 1",
-		"TABLE shop.key (id UInt32, s SimpleAggregateFunction(sum, UInt64)) ENGINE = AggregatingMergeTree ORDER BY s SETTINGS allow_suspicious_primary_key = 1",
+		"TABLE shop.key (id UInt32, s SimpleAggregateFunction(sum, UInt64)) ENGINE = AggregatingMergeTree ORDER BY (id, s) SETTINGS allow_suspicious_primary_key = 1",
 		"TABLE shop.old (id UInt32, day Date) ENGINE = MergeTree(day, id, 8192) SETTINGS allow_deprecated_syntax_for_merge_tree = 1",
 		"TABLE shop.nested (id UInt32, n Nested(a UInt8, b String)) ENGINE = MergeTree ORDER BY id SETTINGS flatten_nested = 0",
 		"TABLE shop.tuple (id UInt32, t Nullable(Tuple(a UInt8))) ENGINE = MergeTree ORDER BY id SETTINGS allow_experimental_nullable_tuple_type = 1",
@@ -148,7 +148,8 @@ func TestUUIDsThatAreHeldElsewhereAreReplaced(t *testing.T) {
 	requireShop()
 	require.Equal(t, before, e.SQL(uuids))
 
-	e.SQL("RENAME TABLE shop.v TO aside.v", "DROP TABLE shop.events SETTINGS database_atomic_wait_for_drop_and_detach_synchronously = 0",
+	e.SQL("DROP TABLE shop.v SETTINGS database_atomic_wait_for_drop_and_detach_synchronously = 0",
+		"DROP TABLE shop.events SETTINGS database_atomic_wait_for_drop_and_detach_synchronously = 0",
 		"RENAME TABLE shop.orders TO aside.orders", "DETACH TABLE aside.orders")
 	requireShop()
 	e.SQL("ATTACH TABLE aside.orders")

@@ -70,7 +70,7 @@ func TestDeepVerifyFindsAFlippedBitInEachKindOfObject(t *testing.T) {
 		"tar":     append([]string{eventsData}, documents...),
 		"zstd":    {eventsData, `b1/configs`},
 		"by-size": {`events/default_1\.tar`},
-		"none":    append([]string{eventsData, `/checksums\.txt`, `/columns\.txt`, `/primary\.cidx`, `\.proj/data\.bin`}, documents...),
+		"none":    append([]string{eventsData, `/checksums\.txt`, `/columns\.txt`, `/primary\.cidx`, `\.proj/.*\.bin`}, documents...),
 	} {
 		t.Run(format, func(t *testing.T) {
 			e := withFormat(harness.New(t), format).With("RETRIES_ON_FAILURE=1")

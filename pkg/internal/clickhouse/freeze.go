@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pkg/errors"
 
@@ -18,6 +19,17 @@ func (c *Client) FreezesWholeTables() bool { return c.version.AtLeast(19, 2) }
 // Freeze links the active parts of a table, or of one of its partitions, into shadow/<name> on their disks. It
 // returns their folders there as the server sees them. Old servers do not tell, and reported is then false.
 func (c *Client) Freeze(ctx context.Context, table Table, partitionID, name string) (folders []string, reported bool, err error) {
+	// A server's first two freezes race to create shadow/increment.txt, before either has linked anything.
+	const emptyCounter, tries = 32, 5
+	for try := 1; ; try++ {
+		if folders, reported, err = c.freeze(ctx, table, partitionID, name); !HasCode(err, emptyCounter) || try == tries {
+			return folders, reported, err
+		}
+		time.Sleep(time.Duration(try) * 20 * time.Millisecond)
+	}
+}
+
+func (c *Client) freeze(ctx context.Context, table Table, partitionID, name string) (folders []string, reported bool, err error) {
 	sql := "ALTER TABLE " + qualified(table.Database, table.Name) + " FREEZE"
 	switch {
 	case partitionID == "":

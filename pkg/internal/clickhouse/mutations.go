@@ -8,6 +8,7 @@ import (
 	"github.com/pkg/errors"
 
 	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/internal/part"
 	"clickhouse-backup/pkg/metadata"
 )
 
@@ -92,4 +93,31 @@ func (c *Client) AwaitMutations(ctx context.Context, table metadata.TableName) e
 // ApplyPatches starts the mutation that writes a table's lightweight updates into its parts.
 func (c *Client) ApplyPatches(ctx context.Context, table metadata.TableName) error {
 	return errors.WithMessage(c.exec(ctx, "ALTER TABLE "+qualified(table.Database, table.Table)+" APPLY PATCHES"), "apply patches")
+}
+
+// Patch is a part that holds a lightweight update.
+type Patch struct {
+	Name part.Name
+	Path string
+}
+
+// Patches returns the active patch parts of all tables.
+func (c *Client) Patches(ctx context.Context) (map[metadata.TableName][]Patch, error) {
+	if !c.version.AtLeast(25, 7) {
+		return nil, nil
+	}
+	type row struct {
+		Database string `ch:"database"`
+		Table    string `ch:"table"`
+		Name     string `ch:"name"`
+		Path     string `ch:"path"`
+	}
+	rows, err := query[row](ctx, c, "SELECT database, table, name, path FROM system.parts WHERE active AND startsWith(name, 'patch-')")
+	patches := map[metadata.TableName][]Patch{}
+	for i := 0; i < len(rows) && err == nil; i++ {
+		patch, table := Patch{Path: rows[i].Path}, metadata.TableName{Database: rows[i].Database, Table: rows[i].Table}
+		patch.Name, err = part.ParseName(rows[i].Name)
+		patches[table] = append(patches[table], patch)
+	}
+	return patches, errors.WithMessage(err, "look for lightweight updates")
 }

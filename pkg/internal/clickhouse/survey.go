@@ -115,6 +115,13 @@ func (c *Client) KnowsEngine(ctx context.Context, name string) (bool, error) {
 	return known || len(engines) == 0, err
 }
 
+// KnowsMergeTreeSetting reports whether the server lists a setting. It may accept others, as aliases.
+func (c *Client) KnowsMergeTreeSetting(ctx context.Context, name string) (bool, error) {
+	settings, err := c.valuesOf(ctx, "merge_tree_settings", "name")
+	_, known := settings[name]
+	return known || len(settings) == 0, err
+}
+
 // Policies maps each storage policy to its disks, in the order of its volumes and
 // under the names that Disks uses. The key "" is the policy of a table that names none.
 func (c *Client) Policies(ctx context.Context) (map[string][]string, error) {

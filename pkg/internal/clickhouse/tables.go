@@ -1,7 +1,9 @@
 package clickhouse
 
 import (
+	"cmp"
 	"context"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -145,4 +147,35 @@ func literals(values []string) string {
 		quoted[i] = ddl.Literal(value)
 	}
 	return strings.Join(quoted, ", ")
+}
+
+// Setting returns the value of one of the table's settings, or "".
+func (t Table) Setting(name string) string {
+	statement, err := ddl.Parse(t.Query)
+	if err != nil {
+		return ""
+	}
+	return statement.Setting(name)
+}
+
+// HoldsRows is true for the engines whose rows go when the table is dropped.
+func HoldsRows(engine string) bool {
+	return strings.HasSuffix(engine, "MergeTree") ||
+		slices.Contains([]string{"Log", "TinyLog", "StripeLog", "Memory", "Join", "Set", "EmbeddedRocksDB", "File", "KeeperMap"}, engine)
+}
+
+// TableFolder finds the one folder of a table that has no parts. locate is from PathMapper. Both results are empty if
+// the folder is on no disk.
+func TableFolder(t Table, disks []metadata.Disk, locate func(string) (disk, path string)) (disk, path string) {
+	if len(t.DataPaths) == 0 {
+		return "", ""
+	}
+	if filepath.IsAbs(t.DataPaths[0]) {
+		return locate(t.DataPaths[0])
+	}
+	name := cmp.Or(t.Setting("disk"), metadata.DefaultDisk) // Join and Set give it relative to their disk
+	if i := slices.IndexFunc(disks, func(d metadata.Disk) bool { return d.Name == name }); i >= 0 {
+		return name, filepath.Join(disks[i].Path, t.DataPaths[0])
+	}
+	return "", ""
 }

@@ -109,6 +109,14 @@ func (s *Statement) Setting(name string) string {
 	return ""
 }
 
+// SettingNames returns the names in the SETTINGS clause.
+func (s *Statement) SettingNames() (names []string) {
+	for _, item := range s.split(s.clause("SETTINGS")) {
+		names = append(names, s.at(item.first).value)
+	}
+	return names
+}
+
 // oldEngineArguments are those of MergeTree(date, [sampling,] key, granularity)
 // from the date to the key. It is nil for the syntax with clauses.
 func (s *Statement) oldEngineArguments() []span {

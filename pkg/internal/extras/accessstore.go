@@ -95,7 +95,7 @@ func (s *server) configuredStores(cfg *serverConfig) (folders []string, replicat
 		switch kind := d.XMLName.Local; {
 		case kind == "replicated" && d.KeeperPath != "":
 			replicated = append(replicated, &accessStore{server: s, name: cmp.Or(string(d.Name), kind), path: string(d.KeeperPath)})
-		case (kind == "local_directory" || kind == "local") && !d.ReadOnly.on() && !slices.Contains(folders, string(d.Path)):
+		case (kind == "local_directory" || kind == "local") && !d.ReadOnly.On() && !slices.Contains(folders, string(d.Path)):
 			folders = append(folders, cmp.Or(string(d.Path), layout.Access))
 		}
 	}

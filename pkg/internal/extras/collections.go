@@ -18,16 +18,17 @@ import (
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/ddl"
 	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/serverconfig"
 )
 
 const settingsFile = "settings.json"
 
 // collectionStorage is <named_collections_storage>, and a backup's settings.json.
 type collectionStorage struct {
-	Type      text `xml:"type" json:"type,omitempty"`
-	Path      text `xml:"path" json:"path,omitempty"`
-	Algorithm text `xml:"algorithm" json:"algorithm,omitempty"`
-	KeyHex    text `xml:"key_hex" json:"key_hex,omitempty"`
+	Type      serverconfig.Text `xml:"type" json:"type,omitempty"`
+	Path      serverconfig.Text `xml:"path" json:"path,omitempty"`
+	Algorithm serverconfig.Text `xml:"algorithm" json:"algorithm,omitempty"`
+	KeyHex    serverconfig.Text `xml:"key_hex" json:"key_hex,omitempty"`
 }
 
 func (s *server) saveCollections(ctx context.Context, out *folder) error {
@@ -151,7 +152,7 @@ func (s *server) decryptCollection(data []byte, dir string) (ddl.Collection, err
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return ddl.Collection{}, errors.WithMessage(err, settingsFile)
 	}
-	for _, key := range []text{cfg.Collections.KeyHex, source.KeyHex} {
+	for _, key := range []serverconfig.Text{cfg.Collections.KeyHex, source.KeyHex} {
 		// A wrong key gives noise, which does not begin with the words of the statement.
 		if collection, err := ddl.ParseCollection(decrypt(data, string(key))); err == nil {
 			return collection, nil

@@ -1,11 +1,14 @@
 package extras
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"clickhouse-backup/pkg/internal/keeper"
+	"clickhouse-backup/pkg/internal/serverconfig"
 )
 
 func TestParseRestart(t *testing.T) {
@@ -39,16 +42,20 @@ func TestKeeperFromServerConfig(t *testing.T) {
 			Servers: []string{"h:2"},
 		},
 	} {
-		cfg, err := parseServerConfig("test", file{data: []byte(`<?xml version="1.0" encoding="ISO-8859-1"?><clickhouse>` + xml + `</clickhouse>`)})
-		require.NoError(t, err)
-		got, err := cfg.keeper()
+		got, err := configOf(t, `<?xml version="1.0" encoding="ISO-8859-1"?><clickhouse>`+xml+`</clickhouse>`).keeper()
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 	}
 
-	cfg, err := parseServerConfig("test", file{data: []byte(`<c><zookeeper><node><host>a</host><secure>1</secure></node></zookeeper></c>`)})
-	require.NoError(t, err)
-	got, err := cfg.keeper()
+	got, err := configOf(t, `<c><zookeeper><node><host>a</host><secure>1</secure></node></zookeeper></c>`).keeper()
 	require.NoError(t, err)
 	require.False(t, got.TLS.InsecureSkipVerify)
+}
+
+func configOf(t *testing.T, xml string) *serverConfig {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.xml"), []byte(xml), 0o600))
+	cfg, err := serverconfig.Read[serverConfig](dir, dir)
+	require.NoError(t, err)
+	return cfg
 }

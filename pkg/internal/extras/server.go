@@ -11,6 +11,7 @@ import (
 	"clickhouse-backup/pkg/internal/keeper"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/places"
+	"clickhouse-backup/pkg/internal/serverconfig"
 	"clickhouse-backup/pkg/metadata"
 )
 
@@ -46,7 +47,7 @@ func (s *server) close() {
 
 func (s *server) config() (_ *serverConfig, err error) {
 	if s.settings == nil {
-		s.settings, err = readServerConfig(s.dataDir, s.cfg.ClickHouse.ConfigDir)
+		s.settings, err = serverconfig.Read[serverConfig](s.dataDir, s.cfg.ClickHouse.ConfigDir)
 	}
 	return s.settings, err
 }

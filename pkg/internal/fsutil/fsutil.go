@@ -106,7 +106,10 @@ func (o Owner) LinkOrCopy(src, dst string) error {
 }
 
 // Copy creates dst, which must not exist, with the content of src.
-func (o Owner) Copy(src, dst string) error {
+func (o Owner) Copy(src, dst string) error { return o.CopyHead(src, dst, -1) }
+
+// CopyHead is Copy for the first size bytes, or for all if size is negative. A shorter file gives io.EOF.
+func (o Owner) CopyHead(src, dst string, size int64) error {
 	in, err := os.Open(src)
 	if err != nil {
 		return errors.WithStack(err)
@@ -116,7 +119,11 @@ func (o Owner) Copy(src, dst string) error {
 	if err != nil {
 		return errors.WithStack(err)
 	}
-	_, err = io.Copy(out, in)
+	if size < 0 {
+		_, err = io.Copy(out, in)
+	} else {
+		_, err = io.CopyN(out, in, size)
+	}
 	return errors.WithStack(First(err, out.Close(), o.Chown(dst)))
 }
 

@@ -49,3 +49,6 @@ const (
 	// SidecarMutations holds the files of mutations that the table's parts still need.
 	SidecarMutations = "mutations"
 )
+
+// FrozenMetadata is written by FREEZE for the server's own use. A part that is attached with it cannot be frozen.
+const FrozenMetadata = "frozen_metadata.txt"

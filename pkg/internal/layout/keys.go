@@ -15,6 +15,8 @@ const (
 	Manifest = "manifest.bolt.gz"
 	// Lock exists in a store from the start of an upload until its commit.
 	Lock = ".lock"
+	// NativeIndex is the list of files that ClickHouse writes into an embedded backup.
+	NativeIndex = ".backup"
 	// Definitions holds the databases and functions of an encrypted backup.
 	Definitions = "definitions.json"
 )
@@ -63,6 +65,21 @@ func (t Table) Document() string { return tablesDir + t.path + ".json" }
 
 // Data is the prefix of all of the table's data.
 func (t Table) Data() string { return dataDir + t.path + "/" }
+
+// NativeData is the folder in which ClickHouse's BACKUP puts the table's data.
+func (t Table) NativeData() string { return "data/" + t.path + "/" }
+
+// NativeFiles are the keys of what ClickHouse's BACKUP writes for some tables, besides their data.
+func NativeFiles(tables []metadata.TableName) []string {
+	var keys []string
+	for _, name := range tables {
+		keys = append(keys, tablesDir+ForTable(name).path+".sql")
+	}
+	if len(keys) > 0 {
+		keys = append(keys, NativeIndex)
+	}
+	return keys
+}
 
 // Disk is the prefix of the table's part folders on one disk.
 func (t Table) Disk(disk string) string { return t.Data() + disk + "/" }
@@ -121,7 +138,7 @@ func Unit(key string) string {
 // IsContent reports whether an upload could have written key, as opposed to a
 // person or another program.
 func IsContent(key string) bool {
-	if key == Definitions || strings.HasPrefix(key, dataDir) || strings.HasPrefix(key, tablesDir) {
+	if key == Definitions || key == NativeIndex || strings.HasPrefix(key, dataDir) || strings.HasPrefix(key, tablesDir) {
 		return true
 	}
 	_, inBundle := BundleOf(key)

@@ -114,6 +114,16 @@ func (b *Backup) Remove() error {
 	return nil
 }
 
+// RemoveTable deletes a table's data from every disk.
+func (b *Backup) RemoveTable(name metadata.TableName) error {
+	for _, root := range b.repo.roots() {
+		if err := os.RemoveAll(filepath.Join(root, b.Name, layout.ForTable(name).Data())); err != nil {
+			return errors.WithStack(err)
+		}
+	}
+	return nil
+}
+
 // RemoveDocuments makes the backup incomplete. Its folder stays only if it holds anything else.
 func (b *Backup) RemoveDocuments() error {
 	if err := fsutil.First(removeIfPresent(b.Path(layout.Metadata)), os.RemoveAll(b.Path(layout.Documents()))); err != nil {

@@ -64,7 +64,7 @@ func (s *pointerSink) Write(p []byte) (int, error) {
 }
 
 func (s *pointerSink) Close() error {
-	if path.Base(s.name) == frozenMetadata {
+	if path.Base(s.name) == layout.FrozenMetadata {
 		return nil
 	}
 	p, err := ParsePointer(s.data)

@@ -33,9 +33,6 @@ const (
 // maxPointerSize allows for a file that was appended to some 200,000 times.
 const maxPointerSize = 16 << 20
 
-// frozenMetadata is written by FREEZE for the server's own use. A part that is attached with it cannot be frozen.
-const frozenMetadata = "frozen_metadata.txt"
-
 // Blob is one object of a file.
 type Blob struct {
 	// Key is the short key: the object's place in a backup is layout.Blob(disk, Key).
@@ -125,7 +122,7 @@ func eachPointer(dir string, skip func(folder string) bool, visit func(name stri
 		return err
 	}
 	for _, name := range names {
-		if filepath.Base(name) == frozenMetadata {
+		if filepath.Base(name) == layout.FrozenMetadata {
 			continue
 		}
 		p, err := readPointer(filepath.Join(dir, name))
@@ -183,15 +180,6 @@ func sortedBlobs(blobs []Blob) []Blob {
 // set, names. A copy depends only on the objects, so an unchanged part has the same identity in every backup.
 func CopyPointers(src, dst string, owner fsutil.Owner, skip func(folder string) bool) error {
 	return eachPointer(src, skip, func(name string, p Pointer) error { return writePointer(filepath.Join(dst, name), p, owner) })
-}
-
-// CopyPointer is CopyPointers for one file.
-func CopyPointer(src, dst string, owner fsutil.Owner) error {
-	p, err := readPointer(src)
-	if err != nil {
-		return err
-	}
-	return writePointer(dst, p, owner)
 }
 
 func writePointer(path string, p Pointer, owner fsutil.Owner) error {

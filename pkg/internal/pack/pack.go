@@ -7,6 +7,8 @@ package pack
 import (
 	"context"
 	"io"
+	"math"
+	"os"
 	"strings"
 	"time"
 
@@ -86,6 +88,26 @@ func (p *Packer) Document(ctx context.Context, key string, data []byte) (entry m
 		return err
 	})
 	return entry, err
+}
+
+// File stores one file as it is.
+func (p *Packer) File(ctx context.Context, key, path string) (entries []manifest.Entry, _ error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, errors.WithStack(err)
+	}
+	defer file.Close()
+	err = p.Repo.Writes.Run(ctx, 1, func(ctx context.Context, _ int) error {
+		entry, err := p.put(ctx, key, storage.Source{Hot: true, Write: func(w io.Writer) error {
+			_, err := io.Copy(w, io.NewSectionReader(file, 0, math.MaxInt64))
+			return err
+		}})
+		if err == nil {
+			entries = append(entries, entry)
+		}
+		return err
+	})
+	return entries, err
 }
 
 func (p *Packer) put(ctx context.Context, key string, src storage.Source) (manifest.Entry, error) {

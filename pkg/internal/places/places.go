@@ -22,6 +22,7 @@ import (
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/local"
+	"clickhouse-backup/pkg/internal/objectdisk"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/internal/remote"
 	"clickhouse-backup/pkg/internal/stores"
@@ -38,6 +39,7 @@ type Places struct {
 	local   lazy[*local.Repo]
 	remote  lazy[*remote.Repo]
 	objects lazy[storage.Store]
+	disks   lazy[*objectdisk.Disks]
 }
 
 // New returns the places that cfg describes. Nothing is opened yet.
@@ -111,8 +113,24 @@ func (p *Places) Remote(ctx context.Context) (*remote.Repo, error) {
 // ObjectStore returns the store that holds copies of object-disk data.
 func (p *Places) ObjectStore(ctx context.Context) (storage.Store, error) {
 	return p.objects.get(func() (storage.Store, error) {
-		store, _, err := p.openStore(ctx, p.Config.Remote().ObjectDiskPath)
+		settings := p.Config.Remote()
+		if settings.ObjectDiskPath == "" {
+			return nil, errors.Errorf("set %s.object_disk_path to the folder that holds copies of object-disk data", p.Config.General.RemoteStorage)
+		}
+		store, _, err := p.openStore(ctx, settings.ObjectDiskPath)
 		return store, err
+	})
+}
+
+// ObjectDisks returns the buckets of the server's object disks.
+func (p *Places) ObjectDisks(ctx context.Context) (*objectdisk.Disks, error) {
+	return p.disks.get(func() (*objectdisk.Disks, error) {
+		repo, err := p.Local(ctx)
+		if err != nil {
+			return nil, err
+		}
+		disk, _ := repo.Disk(metadata.DefaultDisk)
+		return objectdisk.NewDisks(p.Config, disk.Path, p.Expand), nil
 	})
 }
 
@@ -137,6 +155,9 @@ func (p *Places) Close() {
 	}
 	if p.objects.opened {
 		errs = append(errs, p.objects.value.Close())
+	}
+	if p.disks.opened {
+		errs = append(errs, p.disks.value.Close())
 	}
 	if p.client.opened {
 		errs = append(errs, p.client.value.Close())
@@ -244,10 +265,7 @@ func (p *Places) Revising(ctx context.Context, command, name string, change func
 		lock.Release(ctx)
 		return context.Cause(held)
 	}
-	if ctx.Err() != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = transfer.CleanUp(ctx)
-		defer cancel()
-	}
+	ctx, cancel := transfer.Outlive(ctx)
+	defer cancel()
 	return fsutil.First(err, lock.Remove(ctx))
 }

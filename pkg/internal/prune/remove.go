@@ -10,9 +10,11 @@ import (
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
 
+	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/remote"
+	"clickhouse-backup/pkg/manifest"
 	"clickhouse-backup/pkg/metadata"
 )
 
@@ -95,8 +97,8 @@ func (inv *inventory) removeRemote(ctx context.Context, e remote.Entry) error {
 		return inv.planRemoval(ctx, placeRemote, e.Name, inv.mayOwnObjects(e.Meta))
 	}
 	err = inv.remote.Delete(ctx, e.Name, func() error {
-		if !inv.mayOwnObjects(e.Meta) {
-			return nil
+		if err := inv.abortMultiparts(ctx, e.Name); err != nil || !inv.mayOwnObjects(e.Meta) {
+			return err
 		}
 		return inv.releaseObjects(ctx, e.Name)
 	})
@@ -106,6 +108,23 @@ func (inv *inventory) removeRemote(ctx context.Context, e remote.Entry) error {
 	}
 	logRemoval(placeRemote, e.Name, started)
 	return nil
+}
+
+// abortMultiparts ends the open uploads that this host's journal knows, which no listing shows.
+func (inv *inventory) abortMultiparts(ctx context.Context, name string) error {
+	if inv.local == nil {
+		return nil
+	}
+	if unfinished, err := inv.local.Backup(name).UploadUnfinished(); err != nil || !unfinished {
+		return err
+	}
+	journal, err := manifest.OpenWriter(inv.local.Backup(name).JournalPath())
+	if errors.Is(err, manifest.ErrDamaged) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return fsutil.First(inv.remote.AbortMultiparts(ctx, name, journal), journal.Close())
 }
 
 func (inv *inventory) planRemoval(ctx context.Context, place, name string, ownsObjects bool) error {

@@ -76,7 +76,7 @@ func (r *rebaser) run(ctx context.Context, name string, lock *remote.Lock) (err 
 		return nil
 	case meta.HasTag(metadata.TagPartial):
 		return errors.New("it is partial: complete it with upload --resume first")
-	case meta.HasTag(metadata.TagEmbedded):
+	case meta.InStore || meta.HasTag(metadata.TagEmbedded) && meta.UploadID == "":
 		return errors.New("ClickHouse itself wrote it, and has put the name of its base inside")
 	}
 	if r.format, err = pack.FormatNamed(meta.DataFormat); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"path/filepath"
 	"sync/atomic"
 
 	"github.com/pkg/errors"
@@ -84,5 +85,23 @@ func (b *Backup) UnpackBundle(ctx context.Context, unit, dir string, owner fsuti
 			_, err = io.Copy(file, r)
 			return fsutil.First(err, file.Close())
 		})
+	})
+}
+
+// UnpackFile writes one object to path, which it replaces once the content is checked.
+func (b *Backup) UnpackFile(ctx context.Context, key, path string, owner fsutil.Owner) error {
+	if err := owner.MkdirAll(filepath.Dir(path)); err != nil {
+		return err
+	}
+	return Reread(func() error {
+		file, err := os.OpenFile(path+".partial", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fsutil.FileMode)
+		if err != nil {
+			return errors.WithStack(err)
+		}
+		err = b.Read(ctx, key, func(r io.Reader) error { _, err := io.Copy(file, r); return err })
+		if err = fsutil.First(err, file.Close(), owner.Chown(file.Name())); err != nil {
+			return err
+		}
+		return errors.WithStack(os.Rename(file.Name(), path))
 	})
 }

@@ -12,8 +12,10 @@ import (
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/objectstore"
 	"clickhouse-backup/pkg/storage"
+	"clickhouse-backup/pkg/storage/azblob"
 	"clickhouse-backup/pkg/storage/file"
 	"clickhouse-backup/pkg/storage/ftp"
+	"clickhouse-backup/pkg/storage/gcs"
 	"clickhouse-backup/pkg/storage/s3"
 	"clickhouse-backup/pkg/storage/sftp"
 )
@@ -27,15 +29,21 @@ type Options struct {
 }
 
 // Open returns the store for general.remote_storage.
-func Open(ctx context.Context, cfg *config.Config, opts Options) (storage.Store, error) {
+func Open(ctx context.Context, cfg *config.Config, opts Options) (_ storage.Store, err error) {
+	own := *cfg
 	switch kind := cfg.General.RemoteStorage; kind {
 	case "s3":
-		own := *cfg
-		var err error
 		if own.S3.ObjectLabels, err = opts.expandLabels(cfg.S3.ObjectLabels); err != nil {
 			return nil, err
 		}
 		return s3.Open(ctx, &own, opts.Path)
+	case "gcs":
+		if own.GCS.ObjectLabels, err = opts.expandLabels(cfg.GCS.ObjectLabels); err != nil {
+			return nil, err
+		}
+		return gcs.Open(ctx, &own, opts.Path)
+	case "azblob":
+		return azblob.Open(ctx, cfg, opts.Path)
 	case "cos":
 		return s3.OpenCOS(ctx, cfg, opts.Path)
 	case "file":

@@ -175,3 +175,11 @@ const cleanUpTime = 3 * time.Second
 func CleanUp(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime)
 }
+
+// Outlive returns ctx while it lasts, and after its end the context of CleanUp.
+func Outlive(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx.Err() == nil {
+		return ctx, func() {}
+	}
+	return CleanUp(ctx)
+}

@@ -58,7 +58,7 @@ func (s *service) Copy(ctx context.Context, t objectstore.Target, from objectsto
 // sameService counts all of AWS as one, since it copies between regions.
 func sameService(a, b *service) bool {
 	host := func(s *service) string {
-		address, err := url.Parse(endpoint(s.cfg))
+		address, err := url.Parse(s.cfg.EndpointURL())
 		if s.cfg.Endpoint == "" || err != nil || strings.HasSuffix(address.Hostname(), ".amazonaws.com") {
 			return ""
 		}

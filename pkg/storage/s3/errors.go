@@ -61,7 +61,7 @@ func (s *service) translate(err error) error {
 			return transfer.NetworkError(send.Err)
 		}
 		return errors.WithStack(err)
-	case a.code == "" && a.status < http.StatusMultipleChoices:
+	case a.code == "": // the body broke off
 		return errors.Errorf("the store's answer cannot be read: %v", err)
 	}
 	return s.errorOf(a)

@@ -73,7 +73,7 @@ func OpenCOS(ctx context.Context, cfg *config.Config, root string) (storage.Stor
 	cos := cfg.COS
 	settings := config.S3{
 		AccessKey: cos.SecretID, SecretKey: cos.SecretKey, RequestContentMD5: true, Debug: cos.Debug, Concurrency: cos.Concurrency,
-		AllowMultipartDownload: cos.AllowMultipartDownload, MaxPartsCount: cos.MaxPartsCount, DeleteConcurrency: cos.DeleteConcurrency,
+		MaxPartsCount: cos.MaxPartsCount, DeleteConcurrency: cos.DeleteConcurrency,
 	}
 	address, err := url.Parse(cos.URL)
 	if err != nil || address.Host == "" || cos.SecretID == "" || cos.SecretKey == "" {
@@ -145,21 +145,11 @@ func (s *service) connect(ctx context.Context) error {
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 		if cfg.Endpoint != "" {
-			o.BaseEndpoint = new(endpoint(cfg))
+			o.BaseEndpoint = new(cfg.EndpointURL())
 			o.APIOptions = append(o.APIOptions, plainRequests)
 		}
 	})
 	return nil
-}
-
-func endpoint(cfg config.S3) string {
-	switch {
-	case strings.Contains(cfg.Endpoint, "://"):
-		return cfg.Endpoint
-	case cfg.DisableSSL:
-		return "http://" + cfg.Endpoint
-	}
-	return "https://" + cfg.Endpoint
 }
 
 func tuned(t *http.Transport, cfg config.S3) *http.Transport {

@@ -1,0 +1,215 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/part"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// changes are the mutations and lightweight updates of all tables at one moment.
+type changes struct {
+	mutations map[metadata.TableName][]clickhouse.Mutation
+	patches   map[metadata.TableName][]clickhouse.Patch
+}
+
+func (c *creator) readChanges(ctx context.Context) (now changes, err error) {
+	if now.patches, err = c.ch.Patches(ctx); err != nil {
+		return now, err
+	}
+	mutations, err := c.ch.Mutations(ctx, metadata.TableName{})
+	now.mutations = map[metadata.TableName][]clickhouse.Mutation{}
+	for _, m := range mutations {
+		now.mutations[m.TableName()] = append(now.mutations[m.TableName()], m)
+	}
+	return now, err
+}
+
+// saveChanges deals with the mutations and lightweight updates that the frozen parts have not seen. FREEZE leaves
+// them out. They are saved as sidecars where a restore can load those, and must otherwise finish first.
+func (c *creator) saveChanges(ctx context.Context, s *source, now observation) error {
+	name := s.live.TableName()
+	mutations := slices.DeleteFunc(slices.Clone(now.after.mutations[name]), func(m clickhouse.Mutation) bool {
+		return slices.ContainsFunc(now.before.mutations[name], func(then clickhouse.Mutation) bool { return then.ID == m.ID && then.Done == 1 })
+	})
+	if len(mutations)+len(now.before.patches[name])+len(now.after.patches[name]) == 0 {
+		return nil
+	}
+	oldest, err := oldestVersions(s.doc)
+	if err != nil {
+		return err
+	}
+	mutations, patches := oldest.mutationsAhead(mutations), oldest.patchesAhead(now.after.patches[name])
+	for _, before := range oldest.patchesAhead(now.before.patches[name]) {
+		if !slices.ContainsFunc(patches, func(p clickhouse.Patch) bool { return p.Name.Covers(before.Name) }) {
+			s.again = "a lightweight update was applied"
+			return nil
+		}
+	}
+	if len(mutations) > 0 && !c.cfg.ClickHouse.BackupMutations {
+		log.Warn().Msgf("table %s is saved without the outcome of mutation %s, since clickhouse.backup_mutations is off", s.doc.TableName, mutations[0].ID)
+		mutations = nil
+	}
+	if len(mutations)+len(patches) == 0 {
+		return nil
+	}
+	if obstacle := c.obstacleToSidecars(s); obstacle != "" || len(patches) > 0 && c.cfg.ClickHouse.ApplyPatchesBeforeBackup {
+		return c.finishChanges(ctx, s, len(patches) > 0, obstacle)
+	}
+	if err = c.savePatches(ctx, s, patches); err == nil {
+		err = c.saveMutations(ctx, s, mutations)
+	}
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, part.ErrDamaged) {
+		s.again = fmt.Sprintf("a mutation or an update ended as it was read: %v", err)
+		return nil
+	}
+	return err
+}
+
+// versions holds, for each partition, the lowest data version of its saved parts.
+type versions map[string]int64
+
+func oldestVersions(doc *metadata.Table) (versions, error) {
+	oldest := versions{}
+	for _, f := range doc.Folders() {
+		name, err := part.ParseName(f.Name)
+		if err != nil {
+			return nil, err
+		}
+		if known, ok := oldest[name.Partition]; !ok || name.Version < known {
+			oldest[name.Partition] = name.Version
+		}
+	}
+	return oldest, nil
+}
+
+// behind reports whether a part has yet to see a change. The partition "" stands for all.
+func (v versions) behind(partition string, version int64) bool {
+	for id, oldest := range v {
+		if (partition == "" || id == partition) && oldest < version {
+			return true
+		}
+	}
+	return false
+}
+
+// mutationsAhead includes those that have finished since the freeze.
+func (v versions) mutationsAhead(all []clickhouse.Mutation) []clickhouse.Mutation {
+	return slices.DeleteFunc(slices.Clone(all), func(m clickhouse.Mutation) bool {
+		for i, partition := range m.PartitionIDs {
+			if m.ChangesRows() && v.behind(partition, m.Versions[i]) {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func (v versions) patchesAhead(all []clickhouse.Patch) []clickhouse.Patch {
+	return slices.DeleteFunc(slices.Clone(all), func(p clickhouse.Patch) bool { return !v.behind(p.Name.Patched(), p.Name.Version) })
+}
+
+// obstacleToSidecars says why a restore could not load the table's files under their own names, or returns "".
+func (c *creator) obstacleToSidecars(s *source) string {
+	if s.live.Replicated() || s.inReplicatedDatabase {
+		return "it is replicated"
+	}
+	for _, path := range s.live.DataPaths {
+		if disk, _ := c.locate(path); disk == "" || c.meta.OpaqueDisk(disk) {
+			return "it is on an object disk or an encrypted one"
+		}
+	}
+	return ""
+}
+
+// finishChanges waits for the server, and has the table taken again.
+func (c *creator) finishChanges(ctx context.Context, s *source, patched bool, obstacle string) error {
+	name := s.live.TableName()
+	if patched && !c.cfg.ClickHouse.ApplyPatchesBeforeBackup {
+		return errors.Errorf("its lightweight updates cannot be saved, as %s: run ALTER TABLE … APPLY PATCHES first, or set clickhouse.apply_patches_before_backup", obstacle)
+	} else if patched {
+		if err := c.ch.ApplyPatches(ctx, name); err != nil {
+			return err
+		}
+	}
+	log.Info().Msgf("table %s: waiting for its mutations", s.doc.TableName)
+	s.again = "it is being mutated"
+	return errors.WithMessage(c.ch.AwaitMutations(ctx, name),
+		"its parts lack the outcome of a mutation (let it finish, kill it, or turn off clickhouse.backup_mutations to save the parts as they are)")
+}
+
+func (c *creator) savePatches(ctx context.Context, s *source, patches []clickhouse.Patch) error {
+	for _, patch := range patches {
+		disk, src := c.locate(patch.Path)
+		err := c.addSidecar(ctx, s, disk, filepath.Base(src), func(dir string) error {
+			if err := c.out.Owner().LinkTree(src, dir, nil); err != nil {
+				return err
+			}
+			_, err := part.Describe(dir, false)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// saveMutations also lists the commands, for readers that know no sidecars.
+func (c *creator) saveMutations(ctx context.Context, s *source, mutations []clickhouse.Mutation) error {
+	if len(mutations) == 0 {
+		return nil
+	}
+	return c.addSidecar(ctx, s, metadata.DefaultDisk, layout.SidecarMutations, func(dir string) error {
+		for _, m := range mutations {
+			s.doc.Mutations = append(s.doc.Mutations, metadata.Mutation{ID: m.ID, Command: m.Command})
+			var content []byte
+			err := os.ErrNotExist
+			for i := 0; i < len(s.live.DataPaths) && errors.Is(err, os.ErrNotExist); i++ {
+				_, folder := c.locate(s.live.DataPaths[i])
+				content, err = os.ReadFile(filepath.Join(folder, m.ID))
+			}
+			if err = fsutil.First(err, c.out.Owner().WriteFile(filepath.Join(dir, m.ID), content)); err != nil {
+				return errors.WithStack(err)
+			}
+		}
+		return nil
+	})
+}
+
+// addSidecar is makeFolder for a folder that it lists as a sidecar.
+func (c *creator) addSidecar(ctx context.Context, s *source, disk, name string, fill func(dir string) error) error {
+	p, err := c.makeFolder(ctx, s, disk, name, fill)
+	if err == nil {
+		s.doc.Sidecars = appendPart(s.doc.Sidecars, disk, p)
+	}
+	return err
+}
+
+// makeFolder has fill create a folder of the table's, and describes it.
+func (c *creator) makeFolder(ctx context.Context, s *source, disk, name string, fill func(dir string) error) (metadata.Part, error) {
+	p := metadata.Part{Name: name}
+	dir, err := c.out.PartDir(s.doc.TableName, metadata.Folder{Part: &p, Disk: disk})
+	if err != nil {
+		return p, err
+	}
+	if err := fsutil.First(os.RemoveAll(dir), c.out.Owner().MkdirAll(filepath.Dir(dir)), fill(dir)); err != nil {
+		return p, errors.WithStack(err)
+	}
+	d, err := part.Describe(dir, true)
+	if p.Size = d.Size; err == nil {
+		p.Identity, err = part.Identity(ctx, dir, c.meta.OpaqueDisk(disk))
+	}
+	s.doc.Size[disk] += p.Size
+	return p, err
+}

@@ -1,0 +1,161 @@
+package backup
+
+import (
+	"context"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/crypt"
+	"clickhouse-backup/pkg/internal/embedded"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/part"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// captureEmbedded has the server write the backup with its own BACKUP statement.
+func (c *creator) captureEmbedded(ctx context.Context, plan *createPlan) (_ []*source, err error) {
+	if !c.projections.Empty() {
+		return nil, errors.New("--skip-projections does not work with clickhouse.use_embedded_backup_restore")
+	}
+	// The server saves an inner table's rows under the name of its view.
+	sources := slices.DeleteFunc(slices.Clone(plan.sources), func(s *source) bool { return strings.HasPrefix(s.doc.Table, ".inner") })
+	tables, err := c.nativeTables(ctx, sources)
+	if c.meta.Tags = metadata.TagEmbedded; err != nil || len(tables) == 0 {
+		return sources, err
+	}
+	if c.cfg.ClickHouse.EmbeddedBackupDisk == "" {
+		return sources, c.backUpToStore(ctx, tables)
+	}
+	folder, err := embedded.OnDisk(ctx, c.places, c.opts.Name)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = fsutil.First(err, folder.Remove()) }()
+	if err := c.ch.NativeBackup(ctx, tables, folder.Destination, nil, c.opts.Schema); err != nil {
+		return nil, err
+	}
+	for _, key := range layout.NativeFiles(sourceNames(sources)) {
+		err := fsutil.First(c.out.Owner().MkdirAll(filepath.Dir(c.out.Path(key))), c.out.Owner().LinkOrCopy(filepath.Join(folder.Dir, key), c.out.Path(key)))
+		if err != nil {
+			return nil, err
+		}
+	}
+	if err := c.eachSource(ctx, sources, func(ctx context.Context, s *source) error { return c.collect(ctx, s, folder) }); err != nil {
+		return nil, err
+	}
+	return sources, c.leaveToBase(ctx, sources)
+}
+
+// nativeTables also lets unfinished changes finish, since RESTORE would lose them.
+func (c *creator) nativeTables(ctx context.Context, sources []*source) ([]clickhouse.NativeTable, error) {
+	now, err := c.readChanges(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var tables []clickhouse.NativeTable
+	for _, s := range sources {
+		table := clickhouse.NativeTable{Name: s.doc.TableName}
+		if s.live.HasParts() && !s.doc.MetadataOnly && (s.partitions.Addressed() || len(now.patches[table.Name])+len(now.mutations[table.Name]) > 0) {
+			if table.Partitions, err = c.prepareNative(ctx, s, now); err != nil {
+				return nil, errors.WithMessagef(err, "table %s", table.Name)
+			}
+		}
+		if slices.Contains([]string{"Join", "Set", "File"}, s.live.Engine) && !s.doc.MetadataOnly {
+			s.doc.RowsNotSaved = "BACKUP does not save the engine " + s.live.Engine
+		}
+		tables = append(tables, table)
+	}
+	return tables, nil
+}
+
+// prepareNative returns the partitions to name, if not all are selected.
+func (c *creator) prepareNative(ctx context.Context, s *source, now changes) ([]string, error) {
+	parts, err := c.ch.LiveParts(ctx, s.doc.TableName, "active AND NOT startsWith(name, 'patch-')")
+	if err != nil {
+		return nil, err
+	}
+	selected := &metadata.Table{}
+	for _, p := range parts {
+		if s.partitions.Has(p.PartitionID) {
+			selected.Parts = appendPart(selected.Parts, "", metadata.Part{Name: p.Name})
+		}
+	}
+	oldest, err := oldestVersions(selected)
+	if err != nil {
+		return nil, err
+	}
+	patched := len(oldest.patchesAhead(now.patches[s.doc.TableName])) > 0
+	mutated := slices.ContainsFunc(oldest.mutationsAhead(now.mutations[s.doc.TableName]), func(m clickhouse.Mutation) bool { return m.Done == 0 })
+	if patched || mutated && c.cfg.ClickHouse.BackupMutations {
+		if err := c.finishChanges(ctx, s, patched, "BACKUP leaves them out"); err != nil {
+			return nil, err
+		}
+	}
+	if s.doc.Subset = s.partitions.Addressed(); !s.doc.Subset {
+		return nil, nil
+	} else if len(oldest) == 0 {
+		return nil, errors.New("--partitions selects none of its parts, and BACKUP cannot save it so: leave it out with --tables")
+	}
+	return slices.Sorted(maps.Keys(oldest)), nil
+}
+
+func (c *creator) backUpToStore(ctx context.Context, tables []clickhouse.NativeTable) error {
+	if crypt.NewKeyring(c.cfg.Encryption).Enabled() {
+		return errors.New("the server would write to the store without encryption: set clickhouse.embedded_backup_disk")
+	}
+	to, err := embedded.InStore(ctx, c.places, c.opts.Name)
+	if err != nil {
+		return err
+	}
+	if _, err := c.openObjectStore(ctx); err != nil {
+		return err
+	}
+	var base *clickhouse.Destination
+	if err := c.leaveToBase(ctx, nil); err != nil {
+		return err
+	} else if c.meta.RequiredBackup != "" {
+		place, err := embedded.InStore(ctx, c.places, c.meta.RequiredBackup)
+		if base = &place; err != nil {
+			return err
+		}
+	}
+	if err := c.ch.NativeBackup(ctx, tables, to, base, c.opts.Schema); err != nil {
+		return errors.WithMessage(err, "the server writes to object_disk_path (if the name was used before, delete that backup or run clean_broken_retention)")
+	}
+	c.meta.InStore = true
+	c.meta.ObjectDiskSize, err = embedded.CheckStored(ctx, c.places, c.opts.Name, "")
+	return err
+}
+
+// collect moves a table's folders into the backup as its parts, and its loose files as a sidecar.
+func (c *creator) collect(ctx context.Context, s *source, folder embedded.Folder) error {
+	data := folder.Data(s.doc.TableName)
+	entries, err := os.ReadDir(data)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return errors.WithStack(err)
+	}
+	loose := false
+	for _, entry := range entries {
+		if _, err := part.ParseName(entry.Name()); err != nil || !entry.IsDir() {
+			loose = true
+			continue
+		}
+		src := filepath.Join(data, entry.Name())
+		p, err := c.makeFolder(ctx, s, folder.Disk, entry.Name(), func(dir string) error { return os.Rename(src, dir) })
+		if err != nil {
+			return err
+		}
+		s.doc.Parts = appendPart(s.doc.Parts, folder.Disk, p)
+	}
+	if !loose {
+		return nil
+	}
+	return c.addSidecar(ctx, s, folder.Disk, layout.SidecarFiles, func(dir string) error { return os.Rename(data, dir) })
+}

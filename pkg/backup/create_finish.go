@@ -1,0 +1,165 @@
+package backup
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/custom"
+	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/objectdisk"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/metadata"
+	"clickhouse-backup/pkg/progress"
+	"clickhouse-backup/pkg/storage"
+)
+
+// checkBroken applies max_broken_part_ratio.
+func (c *creator) checkBroken(_ context.Context, sources []*source) error {
+	sound := 0
+	for _, s := range sources {
+		for _, parts := range s.doc.BrokenParts {
+			c.meta.BrokenParts += len(parts)
+		}
+		for _, parts := range s.doc.Parts {
+			sound += len(parts)
+		}
+	}
+	if broken := c.meta.BrokenParts; float64(broken) > c.cfg.General.MaxBrokenPartRatio*float64(broken+sound) {
+		return errors.Errorf("%d of %d parts are broken, which is more than general.max_broken_part_ratio allows", broken, broken+sound)
+	}
+	return nil
+}
+
+// checkColumns refuses parts that disagree on a column's type, unless the mutation that settles it is saved too.
+func (c *creator) checkColumns(ctx context.Context, sources []*source) error {
+	if !c.cfg.ClickHouse.CheckPartsColumns || c.opts.SkipCheckPartsColumns {
+		return nil
+	}
+	var mixed []clickhouse.ColumnTypes
+	var unreadable []metadata.TableName
+	for _, s := range sources {
+		switch {
+		case len(s.doc.Mutations) > 0:
+		case s.columns[""]:
+			unreadable = append(unreadable, s.live.TableName())
+		case len(s.columns) > 1:
+			mixed = append(mixed, columnTypes(s)...)
+		}
+	}
+	asked, err := c.ch.MixedColumns(ctx, unreadable)
+	for _, column := range append(mixed, asked...) {
+		if !slices.ContainsFunc(column.Types, func(widest string) bool {
+			return !slices.ContainsFunc(column.Types, func(other string) bool { return !ddl.ReadsAs(other, widest) })
+		}) {
+			return errors.Errorf("table %s.%s: its parts have column %s as %s: let the change of type finish, or add --skip-check-parts-columns",
+				column.Database, column.Table, column.Column, strings.Join(column.Types, " and as "))
+		}
+	}
+	return err
+}
+
+// columnTypes reads the parts' columns.txt, which has a line "`name` Type" for each column.
+func columnTypes(s *source) (all []clickhouse.ColumnTypes) {
+	types := map[string][]string{}
+	for text := range s.columns {
+		for line := range strings.Lines(text) {
+			name, kind, ok := strings.Cut(strings.TrimSpace(line), "` ")
+			if name = strings.TrimPrefix(name, "`"); ok && !slices.Contains(types[name], kind) {
+				types[name] = append(types[name], kind)
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(types)) {
+		all = append(all, clickhouse.ColumnTypes{Database: s.doc.Database, Table: s.doc.Table, Column: name, Types: slices.Sorted(slices.Values(types[name]))})
+	}
+	return all
+}
+
+// leaveToBase serves --diff-from-remote. Parts on a local disk stay in the backup all the same, as links cost nothing
+// and the backup then needs no store to be restored. Only the copying of objects is saved.
+func (c *creator) leaveToBase(ctx context.Context, sources []*source) (err error) {
+	if c.opts.DiffFromRemote == "" || custom.Active(c.cfg) {
+		return nil
+	}
+	if c.meta.RequiredBackup, err = layout.CleanName(c.opts.DiffFromRemote); err != nil || c.meta.RequiredBackup == c.opts.Name {
+		return fsutil.First(err, errors.New("a backup cannot be its own base"))
+	}
+	repo, err := c.places.Remote(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := repo.Metadata(ctx, c.meta.RequiredBackup); err != nil {
+		return errors.WithMessage(err, "base backup")
+	}
+	chain := repo.Chain(c.out.Dir)
+	defer func() { err = fsutil.First(err, chain.Close()) }()
+	return c.eachSource(ctx, sources, func(ctx context.Context, s *source) error {
+		if s.freeze == "" {
+			return nil
+		}
+		owners, err := chain.Inherited(ctx, c.meta.RequiredBackup, c.meta, s.doc)
+		for _, f := range s.doc.Folders() {
+			if objectdisk.Holds(c.meta, f.Disk) && !f.Sidecar {
+				f.Owner, f.Required = owners[f.Name], owners[f.Name] != ""
+			}
+		}
+		return err
+	})
+}
+
+// copyObjects gives the backup its own copy of the data on object disks.
+func (c *creator) copyObjects(ctx context.Context, sources []*source) error {
+	sources = slices.DeleteFunc(slices.Clone(sources), func(s *source) bool { return s.freeze == "" })
+	if len(sources) == 0 {
+		return nil
+	}
+	objects, err := c.openObjectStore(ctx)
+	if err != nil {
+		return errors.WithMessagef(err, "table %s is on an object disk", sources[0].doc.TableName)
+	}
+	disks, err := c.places.ObjectDisks(ctx)
+	if err != nil {
+		return err
+	}
+	task := progress.Start(ctx, "copy objects of "+c.opts.Name, 0)
+	defer task.Finish()
+	var total atomic.Int64
+	defer func() { c.meta.ObjectDiskSize = total.Load() }()
+	return c.eachSource(ctx, sources, func(ctx context.Context, s *source) error {
+		err := pool.Each(ctx, disks.Copies.Size(), s.doc.Folders(), func(ctx context.Context, f metadata.Folder) error {
+			dir, err := c.out.PartDir(s.doc.TableName, f)
+			if err != nil || f.Required || !objectdisk.Holds(c.meta, f.Disk) {
+				return err
+			}
+			size, err := disks.Save(ctx, f.Disk, dir, objects, c.opts.Name, task)
+			total.Add(size)
+			return errors.WithMessagef(err, "part %s", f.Name)
+		})
+		if err == nil {
+			err = c.ch.Unfreeze(ctx, s.live.TableName(), s.freeze)
+		}
+		if clickhouse.IsGone(err) || clickhouse.HasCode(err, clickhouse.CodeSyntaxError) {
+			return nil // releaseFreezes does what can be done
+		}
+		return err
+	})
+}
+
+// openObjectStore refuses a folder among the backups, where the copies would be taken for a broken backup and be
+// cleaned away, and one that holds the backups.
+func (c *creator) openObjectStore(ctx context.Context) (storage.Store, error) {
+	settings := c.cfg.Remote()
+	objects, backups := strings.Trim(settings.ObjectDiskPath, "/")+"/", strings.Trim(settings.Path, "/")+"/"
+	if objects != "/" && (backups == "/" || strings.HasPrefix(backups, objects) || strings.HasPrefix(objects, backups)) {
+		return nil, errors.Errorf("%[1]s.path and %[1]s.object_disk_path must be two folders of which neither is inside the other", c.cfg.General.RemoteStorage)
+	}
+	return c.places.ObjectStore(ctx)
+}

@@ -1,0 +1,229 @@
+package backup
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/objectdisk"
+	"clickhouse-backup/pkg/internal/part"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// frozenPart is a folder in shadow/.
+type frozenPart struct{ disk, dir string }
+
+// saveParts freezes a MergeTree table and moves its parts into the backup. The freeze of parts on an object disk
+// stays, since it is what keeps their objects until they are copied.
+func (c *creator) saveParts(ctx context.Context, s *source) error {
+	if err := c.checkDisks(s); err != nil {
+		return err
+	}
+	name := layout.FreezeName(c.opts.Name, rand.Text()[:12])
+	frozen, err := c.freeze(ctx, s, name)
+	if err != nil {
+		return err
+	}
+	s.doc.HashOfAllFiles, s.columns = map[string]string{}, map[string]bool{}
+	live := sync.OnceValues(func() (map[string]clickhouse.LivePart, error) {
+		parts, err := c.ch.LiveParts(ctx, s.live.TableName(), "")
+		byName := make(map[string]clickhouse.LivePart, len(parts))
+		for _, p := range parts {
+			byName[p.Name] = p
+		}
+		return byName, err
+	})
+	frozen = slices.DeleteFunc(frozen, func(f frozenPart) bool {
+		skipped := !s.partitions.Has(metadata.Part{Name: filepath.Base(f.dir)}.PartitionID()) || c.skip.Disk(f.disk, c.meta.DiskTypes[f.disk])
+		s.doc.Subset = s.doc.Subset || skipped
+		return skipped
+	})
+	if len(frozen) == 0 && s.partitions.Addressed() {
+		log.Warn().Msgf("--partitions selects no part of %s", s.doc.TableName)
+	}
+	slices.SortFunc(frozen, func(a, b frozenPart) int { return strings.Compare(a.dir, b.dir) })
+	err = pool.Each(ctx, runtime.GOMAXPROCS(0), frozen, func(ctx context.Context, f frozenPart) error {
+		return errors.WithMessagef(c.savePart(ctx, s, f, live), "part %s", filepath.Base(f.dir))
+	})
+	for _, parts := range s.doc.Parts {
+		slices.SortFunc(parts, func(a, b metadata.Part) int { return strings.Compare(a.Name, b.Name) })
+	}
+	if err != nil || slices.ContainsFunc(frozen, func(f frozenPart) bool { return objectdisk.Holds(c.meta, f.disk) }) {
+		s.freeze = name
+		return err
+	}
+	return objectdisk.ReleaseShadow(ctx, c.ch, c.repo.Disks, name)
+}
+
+// checkDisks refuses a table with parts that FREEZE would pass over in silence.
+func (c *creator) checkDisks(s *source) error {
+	policy, err := c.policies()
+	for _, name := range policy[s.live.StoragePolicy] {
+		if disk, _ := c.repo.Disk(name); disk.MetadataType == "" || s.live.TotalBytes == 0 {
+			continue
+		} else if !c.skip.Disk(name, disk.Type) {
+			return errors.Errorf("its disk %s has %s metadata, which cannot be frozen: set clickhouse.use_embedded_backup_restore, or skip the table", name, disk.MetadataType)
+		}
+		s.doc.Subset = true
+	}
+	return err
+}
+
+func (c *creator) freeze(ctx context.Context, s *source, name string) ([]frozenPart, error) {
+	partitions, err := c.partitionsToFreeze(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	var frozen []frozenPart
+	reported := true
+	for _, id := range partitions {
+		var folders []string
+		if folders, reported, err = c.ch.Freeze(ctx, s.live, id, name); err != nil {
+			return nil, err
+		}
+		for _, folder := range folders {
+			disk, dir := c.locate(folder)
+			if disk == "" {
+				return nil, errors.Errorf("the server froze a part in %s, which is on none of its disks", folder)
+			}
+			// A table that has swapped names with another is told by its folder.
+			if s.live.UUID != "" && strings.Contains(folder, "/store/") && !strings.Contains(folder, s.live.UUID) {
+				s.again = "it was renamed"
+			}
+			frozen = append(frozen, frozenPart{disk, dir})
+		}
+	}
+	if reported {
+		return frozen, nil
+	}
+	return c.findFrozen(ctx, s, name)
+}
+
+// partitionsToFreeze returns "" for the whole table at once.
+func (c *creator) partitionsToFreeze(ctx context.Context, s *source) ([]string, error) {
+	cfg := c.cfg.ClickHouse
+	if !cfg.FreezeByPart && c.ch.FreezesWholeTables() {
+		return []string{""}, nil
+	}
+	where := ""
+	if cfg.FreezeByPart {
+		where = cfg.FreezeByPartWhere
+	}
+	parts, err := c.ch.LiveParts(ctx, s.live.TableName(), where)
+	ids := map[string]bool{}
+	for _, p := range parts {
+		if p.Active == 1 && !strings.HasPrefix(p.Name, "patch-") {
+			ids[p.PartitionID] = true
+		}
+	}
+	s.doc.Subset = where != ""
+	return slices.Sorted(maps.Keys(ids)), err
+}
+
+// findFrozen serves the servers that do not say what they froze.
+func (c *creator) findFrozen(ctx context.Context, s *source, name string) (frozen []frozenPart, _ error) {
+	for _, disk := range c.repo.Disks {
+		root := filepath.Join(layout.Shadow(disk.Path), name)
+		folders, err := fs.Glob(os.DirFS(root), "*/*/*/*") // data/DATABASE/TABLE/PART, or store/UUID[:3]/UUID/PART
+		if err != nil {
+			return nil, errors.WithStack(err)
+		}
+		for _, folder := range folders {
+			frozen = append(frozen, frozenPart{disk.Name, filepath.Join(root, folder)})
+		}
+	}
+	// Not finding a part must not pass for an empty table.
+	parts, err := c.ch.LiveParts(ctx, s.live.TableName(), "")
+	for _, p := range parts {
+		disk, _ := c.locate(p.Path)
+		if p.Active == 1 && p.Rows > 0 && !s.doc.Subset && !slices.ContainsFunc(frozen, func(f frozenPart) bool { return f.disk == disk }) {
+			s.again = fmt.Sprintf("its frozen parts do not show in shadow/ of disk %q; see clickhouse.disk_mapping", disk)
+		}
+	}
+	return frozen, err
+}
+
+func (c *creator) savePart(ctx context.Context, s *source, f frozenPart, live func() (map[string]clickhouse.LivePart, error)) error {
+	p := metadata.Part{Name: filepath.Base(f.dir)}
+	dir, err := c.out.PartDir(s.doc.TableName, metadata.Folder{Part: &p, Disk: f.disk})
+	if err != nil {
+		return err
+	}
+	skipped, err := c.movePart(s, f, dir)
+	if err != nil {
+		return err
+	}
+	opaque := c.meta.OpaqueDisk(f.disk)
+	d, err := part.Describe(dir, opaque)
+	if err == nil {
+		p.Identity, err = part.Identity(ctx, dir, opaque)
+	}
+	if err == nil && opaque {
+		var parts map[string]clickhouse.LivePart
+		parts, err = live()
+		d.Rows, d.HashOfAllFiles = parts[p.Name].Rows, parts[p.Name].Hash
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if errors.Is(err, part.ErrDamaged) && c.cfg.General.MaxBrokenPartRatio > 0 {
+		log.Warn().Err(err).Msgf("table %s: part %s is left out", s.doc.TableName, p.Name)
+		s.doc.BrokenParts = appendPart(s.doc.BrokenParts, f.disk, p)
+		return errors.WithStack(os.RemoveAll(dir))
+	} else if err != nil {
+		return err
+	}
+	if p.Size, p.Rows = d.Size, d.Rows; d.HashOfAllFiles != "" {
+		s.doc.HashOfAllFiles[p.Name] = d.HashOfAllFiles
+	}
+	s.doc.Parts, s.doc.Size[f.disk] = appendPart(s.doc.Parts, f.disk, p), s.doc.Size[f.disk]+p.Size
+	s.doc.ProjectionsSkipped, s.columns[d.Columns] = s.doc.ProjectionsSkipped || skipped || d.LacksProjection, true
+	return nil
+}
+
+func appendPart(byDisk map[string][]metadata.Part, disk string, p metadata.Part) map[string][]metadata.Part {
+	if byDisk == nil {
+		byDisk = map[string][]metadata.Part{}
+	}
+	byDisk[disk] = append(byDisk[disk], p)
+	return byDisk
+}
+
+// movePart reports whether it has left out a projection.
+func (c *creator) movePart(s *source, f frozenPart, dir string) (skipped bool, err error) {
+	owner, filter := c.out.Owner(), c.projections.Folders(s.doc.Database, s.doc.Table)
+	skip := func(folder string) bool {
+		skip := filter != nil && filter(folder)
+		skipped = skipped || skip
+		return skip
+	}
+	if err := owner.MkdirAll(filepath.Dir(dir)); err != nil {
+		return false, err
+	}
+	switch {
+	case objectdisk.Holds(c.meta, f.disk):
+		err = objectdisk.CopyPointers(f.dir, dir, owner, skip)
+	case filter != nil || os.Rename(f.dir, dir) != nil: // backup/ may be another mount
+		err = owner.LinkTree(f.dir, dir, skip)
+	}
+	if errors.Is(err, os.ErrNotExist) {
+		return false, errors.WithMessage(err, "what the server froze is not visible here (mount its disks, or set clickhouse.disk_mapping)")
+	}
+	if err == nil && s.live.Replicated() {
+		err = errors.WithStack(os.RemoveAll(filepath.Join(dir, layout.FrozenMetadata)))
+	}
+	return skipped, err
+}

@@ -1,0 +1,70 @@
+package clickhouse
+
+import (
+	"context"
+	"strings"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// Destination is where the server's own BACKUP statement writes, such as Disk('backups', 'name').
+type Destination struct {
+	Engine string
+	Args   []string
+}
+
+func (d Destination) sql() string {
+	literals := make([]string, len(d.Args))
+	for i, arg := range d.Args {
+		literals[i] = ddl.Literal(arg)
+	}
+	return d.Engine + "(" + strings.Join(literals, ", ") + ")"
+}
+
+// NativeTable is one table of a BACKUP or RESTORE statement. No Partitions means all.
+type NativeTable struct {
+	Name       metadata.TableName
+	Partitions []string
+}
+
+func (t NativeTable) sql(as *metadata.TableName) string {
+	sql := "TABLE " + qualified(t.Name.Database, t.Name.Table)
+	if as != nil {
+		sql += " AS " + qualified(as.Database, as.Table)
+	}
+	for i, id := range t.Partitions {
+		sql += map[bool]string{true: " PARTITIONS ID ", false: ", ID "}[i == 0] + ddl.Literal(id)
+	}
+	return sql
+}
+
+// NativeBackup runs BACKUP. Every file is written under its own name, so that each part's folder is whole. base may be nil.
+func (c *Client) NativeBackup(ctx context.Context, tables []NativeTable, to Destination, base *Destination, schemaOnly bool) error {
+	if !c.version.AtLeast(23, 3) {
+		return errors.New("clickhouse.use_embedded_backup_restore needs ClickHouse 23.3 or later")
+	}
+	list := make([]string, len(tables))
+	for i, t := range tables {
+		list[i] = t.sql(nil)
+	}
+	sql := "BACKUP " + strings.Join(list, ", ") + " TO " + to.sql() + " SETTINGS " + map[bool]string{true: "structure_only = 1", false: "structure_only = 0"}[schemaOnly]
+	if base != nil {
+		sql += ", base_backup = " + base.sql()
+	} else {
+		sql += ", deduplicate_files = 0"
+	}
+	return errors.WithMessage(c.exec(ctx, sql, setting{"max_query_size", len(sql) + 1024}), "BACKUP")
+}
+
+// NativeRestore runs RESTORE for the rows of one table, into a table that exists.
+func (c *Client) NativeRestore(ctx context.Context, table NativeTable, into metadata.TableName, from Destination) error {
+	sql := "RESTORE " + table.sql(&into) + " FROM " + from.sql() +
+		" SETTINGS create_table = 0, create_database = 0, allow_different_table_def = 1, allow_different_database_def = 1"
+	if len(table.Partitions) > 0 {
+		sql += ", allow_non_empty_tables = 1"
+	}
+	return errors.WithMessage(c.exec(ctx, sql), "RESTORE")
+}

@@ -1,0 +1,124 @@
+package embedded
+
+import (
+	"cmp"
+	"context"
+	"encoding/xml"
+	"io"
+	"os"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/local"
+	"clickhouse-backup/pkg/internal/places"
+	"clickhouse-backup/pkg/internal/remote"
+	"clickhouse-backup/pkg/manifest"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// file is an entry of the server's index of a backup.
+type file struct {
+	Name string `xml:"name"`
+	Size int64  `xml:"size"`
+	// InBase and BaseSize say that all of it, or its start, is in the base.
+	InBase   bool  `xml:"use_base"`
+	BaseSize int64 `xml:"base_size"`
+	// Twin holds the same bytes, and is stored in its place.
+	Twin string `xml:"data_file"`
+}
+
+// stored returns the object that holds the file's own bytes. It is false if there are none.
+func (f file) stored() (manifest.Entry, bool) {
+	size := f.Size
+	if f.InBase {
+		size -= cmp.Or(f.BaseSize, f.Size)
+	}
+	return manifest.Entry{Key: cmp.Or(f.Twin, f.Name), Size: size}, size > 0
+}
+
+func eachFile(r io.Reader, visit func(file) error) error {
+	for decoder := xml.NewDecoder(r); ; {
+		token, err := decoder.Token()
+		var f file
+		start, _ := token.(xml.StartElement)
+		if start.Name.Local == "file" {
+			err = decoder.DecodeElement(&f, &start)
+		}
+		if syntax := new(xml.SyntaxError); errors.As(err, &syntax) {
+			return remote.Damaged("%s cannot be read: %v", layout.NativeIndex, err)
+		} else if errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil && start.Name.Local == "file" {
+			err = visit(f)
+		}
+		if err != nil {
+			return errors.WithStack(err)
+		}
+	}
+}
+
+// NeedsBase reports whether the server took files of a backup on disk from a base.
+func NeedsBase(b *local.Backup) (needs bool, _ error) {
+	index, err := os.Open(b.Path(layout.NativeIndex))
+	if err != nil {
+		return false, errors.WithStack(err)
+	}
+	defer index.Close()
+	err = eachFile(index, func(f file) error { needs = needs || f.InBase; return nil })
+	return needs, err
+}
+
+// CheckStored finds every object of a backup that the server wrote to the store, and of its bases, with its size.
+// It returns the size of the backup's own.
+func CheckStored(ctx context.Context, p *places.Places, name, base string) (int64, error) {
+	repo, err := p.Remote(ctx)
+	if err != nil {
+		return 0, err
+	}
+	size, err := checkOne(ctx, p, repo, name)
+	for seen := map[string]bool{name: true}; err == nil && base != "" && !seen[base]; {
+		seen[base] = true
+		if _, err = checkOne(ctx, p, repo, base); err != nil {
+			return 0, errors.WithMessagef(err, "base %s", base)
+		}
+		var meta *metadata.Backup
+		if meta, err = repo.Metadata(ctx, base); err == nil {
+			base = meta.RequiredBackup
+		} else if errors.Is(err, remote.ErrNotFound) {
+			err = remote.Damaged("its base %v", err)
+		}
+	}
+	return size, err
+}
+
+func checkOne(ctx context.Context, p *places.Places, repo *remote.Repo, name string) (size int64, _ error) {
+	objects, err := p.ObjectStore(ctx)
+	if err != nil {
+		return 0, err
+	}
+	index, err := objects.Get(ctx, layout.Prefix(name)+layout.NativeIndex, 0, -1)
+	if err != nil {
+		return 0, errors.WithMessage(err, "under object_disk_path")
+	}
+	defer index.Close()
+	const batchSize = 10_000
+	var batch []manifest.Entry
+	flush := func() error {
+		defer func() { batch = batch[:0] }()
+		return errors.WithMessage(repo.CheckAllStored(ctx, objects, name, batch, false), "under object_disk_path")
+	}
+	err = eachFile(index, func(f file) error {
+		if entry, ok := f.stored(); ok {
+			batch, size = append(batch, entry), size+entry.Size
+		}
+		if len(batch) < batchSize {
+			return nil
+		}
+		return flush()
+	})
+	if err != nil {
+		return 0, err
+	}
+	return size, flush()
+}

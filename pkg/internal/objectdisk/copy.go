@@ -1,0 +1,150 @@
+package objectdisk
+
+import (
+	"context"
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/progress"
+	"clickhouse-backup/pkg/storage"
+)
+
+// copy streams only where the user allows it, or where the two stores are of kinds that can never copy to each other.
+func (d *Disks) copy(ctx context.Context, to storage.Store, key string, from storage.Store, fromKey string, size int64) error {
+	_, err := transfer.Copy(ctx, to, key, from, fromKey, size, func(refusal error) bool {
+		may := errors.Is(refusal, storage.ErrUnsupported) || d.cfg.General.AllowObjectDiskStreaming
+		if may {
+			d.streaming.Do(func() {
+				log.Info().Msgf("object-disk data passes through this host, as the store cannot copy it (%v)", refusal)
+			})
+		}
+		return may
+	})
+	if errors.Is(err, storage.ErrForbidden) && !d.cfg.General.AllowObjectDiskStreaming {
+		return errors.WithMessage(err, "a copy inside the store needs one account that may read the source and write the target (or set general.allow_object_disk_streaming)")
+	}
+	return err
+}
+
+// Save copies the objects of the pointers in dir, which are those of a disk, into a backup. It returns their size.
+func (d *Disks) Save(ctx context.Context, disk, dir string, objects storage.Store, backup string, task *progress.Task) (size int64, _ error) {
+	source, err := d.bucket(ctx, disk)
+	if err != nil {
+		return 0, err
+	}
+	type move struct {
+		Blob
+		from string
+	}
+	var moves []move
+	err = eachPointer(dir, nil, func(_ string, p Pointer) error {
+		for _, object := range p.Objects {
+			if object.Size > 0 {
+				moves = append(moves, move{Blob{p.shortKey(object.Key), object.Size}, source.fullKey(p, object.Key)})
+				size += object.Size
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	return size, d.Copies.Run(ctx, len(moves), func(ctx context.Context, i int) error {
+		defer task.Add(moves[i].Size)
+		return d.copy(ctx, objects, layout.Prefix(backup)+layout.Blob(disk, moves[i].Key), source.Store, moves[i].from, moves[i].Size)
+	})
+}
+
+func (b *bucket) fullKey(p Pointer, key string) string {
+	if p.absolute() {
+		return strings.TrimPrefix(key, "/")
+	}
+	return b.prefix + key
+}
+
+// Source is a part of a backup on an object disk.
+type Source struct {
+	// Dir holds its pointers.
+	Dir string
+	// Objects has its blobs, under the names of the backup that owns them and of the disk that they came from.
+	Objects      storage.Store
+	Backup, Disk string
+	// SkipFolder, if set, and SkipFiles name what is left out.
+	SkipFolder func(string) bool
+	SkipFiles  []string
+}
+
+// Restore copies a part's objects to new keys of a disk, and writes pointers to them in the folder dst.
+func (d *Disks) Restore(ctx context.Context, src Source, disk, dst string, owner fsutil.Owner) error {
+	target, err := d.bucket(ctx, disk)
+	if err != nil {
+		return err
+	}
+	var from []Blob
+	var keys []string
+	err = eachPointer(src.Dir, src.SkipFolder, func(name string, p Pointer) error {
+		if slices.Contains(src.SkipFiles, name) {
+			return nil
+		}
+		for i, object := range p.Objects {
+			from = append(from, Blob{p.shortKey(object.Key), object.Size})
+			if p.Objects[i].Key = newKey(); p.absolute() {
+				p.Objects[i].Key = target.prefix + p.Objects[i].Key
+			}
+			keys = append(keys, target.fullKey(p, p.Objects[i].Key))
+		}
+		return writePointer(filepath.Join(dst, name), p, owner)
+	})
+	if err != nil {
+		return err
+	}
+	return d.Copies.Run(ctx, len(keys), func(ctx context.Context, i int) error {
+		if from[i].Size == 0 {
+			_, err := target.Put(ctx, keys[i], storage.Bytes(nil))
+			return err
+		}
+		return d.copy(ctx, target.Store, keys[i], src.Objects, layout.Prefix(src.Backup)+layout.Blob(src.Disk, from[i].Key), from[i].Size)
+	})
+}
+
+// Discard deletes the objects of a folder that Restore wrote and the server has not taken, and then the folder.
+func (d *Disks) Discard(ctx context.Context, disk, dir string) error {
+	target, err := d.bucket(ctx, disk)
+	if err != nil {
+		return err
+	}
+	var keys []string
+	err = eachPointer(dir, nil, func(_ string, p Pointer) error {
+		for _, object := range p.Objects {
+			keys = append(keys, target.fullKey(p, object.Key))
+		}
+		return nil
+	})
+	if err == nil {
+		err = target.Delete(ctx, keys...)
+	}
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return errors.WithStack(os.RemoveAll(dir))
+}
+
+// newKey has the form of the server's own keys.
+func newKey() string {
+	letters := make([]byte, 33)
+	_, _ = rand.Read(letters) // it never fails
+	for i, b := range letters {
+		letters[i] = 'a' + b%26
+	}
+	letters[3] = '/'
+	return string(letters)
+}

@@ -1,0 +1,116 @@
+package restore
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/embedded"
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/metadata"
+	"clickhouse-backup/pkg/progress"
+)
+
+// An embedded backup is planned and checked like any other. Only its rows come through the server's RESTORE.
+
+// savesRows is true for what BACKUP saves the rows of, which includes a view with an inner table.
+func savesRows(o *object) bool {
+	return !o.doc.MetadataOnly && o.doc.RowsNotSaved == "" && (clickhouse.HoldsRows(o.statement.Engine()) || len(o.sourceInnerTables()) > 0)
+}
+
+// checkEmbedded runs after the parts are checked.
+func (r *restorer) checkEmbedded(ctx context.Context) error {
+	if !r.meta.HasTag(metadata.TagEmbedded) || r.data == notFetched || !slices.ContainsFunc(r.plan.objects, (*object).hasData) {
+		return nil
+	}
+	if !r.request.projections.Empty() || r.opts.ReplicatedCopyToDetached || r.cfg.ClickHouse.RestoreAsAttach {
+		return errors.New("an embedded backup is restored with none of --skip-projections, --replicated-copy-to-detached and restore_as_attach")
+	}
+	if r.meta.InStore {
+		_, err := embedded.CheckStored(ctx, r.places, r.backup.Name, r.meta.RequiredBackup)
+		return err
+	}
+	if _, err := embedded.OnDisk(ctx, r.places, r.backup.Name); err != nil {
+		return err
+	}
+	needs, err := embedded.NeedsBase(r.backup)
+	if err == nil && needs {
+		return errors.New("it is an embedded increment that another program made, with files in its base: restore it with that program")
+	}
+	return err
+}
+
+// checkEmbeddedObject keeps --data from adding a second copy, since a RESTORE that was cut short cannot be continued.
+func (r *restorer) checkEmbeddedObject(o *object, now contents) error {
+	switch {
+	case r.meta.InStore && o.partitions.Addressed():
+		return errors.New("--partitions needs a list of the parts, which a backup that the server wrote to the store does not have")
+	case !r.opts.wantsSchema() && now.rows > 0 && !o.partitions.Addressed():
+		return errors.New("an embedded backup adds rows only to an empty table: empty it, or leave out --data")
+	}
+	return nil
+}
+
+func (r *restorer) fillEmbedded(ctx context.Context, objects []*object, task *progress.Task) (err error) {
+	var from clickhouse.Destination
+	if r.meta.InStore {
+		from, err = embedded.InStore(ctx, r.places, r.backup.Name)
+	} else {
+		var folder embedded.Folder
+		if folder, err = embedded.OnDisk(ctx, r.places, r.backup.Name); err != nil {
+			return err
+		}
+		defer func() { err = fsutil.First(err, folder.Remove()) }()
+		from, err = folder.Destination, r.layOut(folder, objects)
+	}
+	for i := 0; i < len(objects) && err == nil; i++ {
+		err = errors.WithMessagef(r.restoreNatively(ctx, objects[i], from), "table %s", objects[i].target)
+		for _, f := range objects[i].doc.Folders() {
+			task.Add(f.Size)
+		}
+	}
+	return err
+}
+
+func (r *restorer) restoreNatively(ctx context.Context, o *object, from clickhouse.Destination) error {
+	table := clickhouse.NativeTable{Name: o.doc.TableName}
+	if o.partitions.Addressed() {
+		if table.Partitions = partitionsOf(o.parts); len(table.Partitions) == 0 {
+			return nil
+		}
+		if err := r.dropPartitions(ctx, o); err != nil {
+			return err
+		}
+	}
+	return r.ch.NativeRestore(ctx, table, o.target, from)
+}
+
+// layOut links the backup's files to where the server wrote them.
+func (r *restorer) layOut(folder embedded.Folder, objects []*object) error {
+	owner := r.repo.Owner
+	var names []metadata.TableName
+	for _, o := range objects {
+		names = append(names, o.doc.TableName)
+		for _, f := range o.doc.Folders() {
+			src, err := r.backup.PartDir(o.doc.TableName, f)
+			dst := folder.Data(o.doc.TableName)
+			if !f.Sidecar {
+				dst = filepath.Join(dst, f.Name)
+			}
+			if err = fsutil.First(err, owner.LinkTree(src, dst, nil)); err != nil {
+				return err
+			}
+		}
+	}
+	for _, key := range layout.NativeFiles(names) {
+		dst := filepath.Join(folder.Dir, key)
+		if err := fsutil.First(owner.MkdirAll(filepath.Dir(dst)), owner.LinkOrCopy(r.backup.Path(key), dst)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

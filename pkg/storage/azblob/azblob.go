@@ -1,0 +1,145 @@
+// Package azblob keeps backups in Azure Blob Storage.
+//
+// Every block carries its MD5, which the service checks. The service reports no CRC32C, so verify reads a blob to check it.
+package azblob
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/bloberror"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/objectstore"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/storage"
+)
+
+const (
+	blockSize = 8 << 20
+	maxBlocks = 50_000
+	readers   = 8
+)
+
+// service is one container.
+type service struct {
+	cfg    config.AzureBlob
+	client *container.Client
+	http   *http.Client
+	policy *transfer.Policy
+	key    *blob.CPKInfo
+}
+
+// Open returns the store under the folder root of the container that cfg.AzureBlob names. The container is created
+// with the first blob, unless it is assumed to exist.
+func Open(_ context.Context, cfg *config.Config, root string) (_ storage.Store, err error) {
+	s := &service{cfg: cfg.AzureBlob}
+	if s.cfg.AccountName == "" || s.cfg.Container == "" {
+		return nil, errors.New("set azblob.account_name and azblob.container")
+	}
+	if s.key, err = customerKey(s.cfg.SSEKey); err != nil {
+		return nil, err
+	}
+	if s.policy, err = transfer.NewPolicy(&cfg.General); err != nil {
+		return nil, err
+	}
+	if err := s.connect(); err != nil {
+		return nil, err
+	}
+	return objectstore.New(s, root, objectstore.Limits{
+		ChunkSize: blockSize, MaxChunks: maxBlocks, WantedChunks: cmp.Or(s.cfg.MaxPartsCount, maxBlocks),
+		Writers: s.cfg.BufferCount, Readers: readers, DeleteBatch: 1, Deleters: s.cfg.DeleteConcurrency,
+	}, s.policy), nil
+}
+
+func (s *service) connect() (err error) {
+	transport := &http.Transport{}
+	objectstore.Tune(transport)
+	s.http = objectstore.NewClient(transport, s.cfg.Debug)
+	s.http.Timeout = s.cfg.Timeout.Value()
+	options := &container.ClientOptions{ClientOptions: azcore.ClientOptions{Transport: s.http, Retry: policy.RetryOptions{MaxRetries: -1}}}
+	address := s.cfg.ServiceURL() + "/" + url.PathEscape(s.cfg.Container)
+	switch {
+	case s.cfg.AccountKey != "":
+		key, keyErr := container.NewSharedKeyCredential(s.cfg.AccountName, s.cfg.AccountKey)
+		if keyErr != nil {
+			return errors.New("azblob.account_key is not base64")
+		}
+		s.client, err = container.NewClientWithSharedKeyCredential(address, key, options)
+	case s.cfg.SAS != "":
+		s.client, err = container.NewClientWithNoCredential(address+"?"+strings.TrimPrefix(s.cfg.SAS, "?"), options)
+	case s.cfg.UseManagedIdentity:
+		identity, identityErr := azidentity.NewDefaultAzureCredential(nil)
+		if identityErr != nil {
+			return errors.Wrap(identityErr, "azblob.use_managed_identity")
+		}
+		s.client, err = container.NewClient(address, identity, options)
+	default:
+		return errors.New("set azblob.account_key, azblob.sas or azblob.use_managed_identity")
+	}
+	return errors.WithStack(err)
+}
+
+func customerKey(key string) (*blob.CPKInfo, error) {
+	if key == "" {
+		return nil, nil
+	}
+	raw, err := base64.StdEncoding.DecodeString(key)
+	if err != nil || len(raw) != 32 {
+		return nil, errors.New("azblob.sse_key must be 32 bytes in base64")
+	}
+	sum := sha256.Sum256(raw)
+	return &blob.CPKInfo{
+		EncryptionAlgorithm: new(blob.EncryptionAlgorithmTypeAES256), EncryptionKey: &key, EncryptionKeySHA256: new(base64.StdEncoding.EncodeToString(sum[:])),
+	}, nil
+}
+
+func (s *service) Close() error {
+	s.http.CloseIdleConnections()
+	return nil
+}
+
+// absent reports a container that is yet to be created, and so is empty.
+func (s *service) absent(err error) bool {
+	return bloberror.HasCode(err, bloberror.ContainerNotFound) && !s.cfg.AssumeContainerExists
+}
+
+// translate never passes on the SDK's own text, which has the address with its signature.
+func (s *service) translate(err error) error {
+	answer, refusal := new(azcore.ResponseError), new(azidentity.AuthenticationFailedError)
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &refusal):
+		return errors.WithMessage(storage.ErrForbidden, "Azure refuses this host's identity")
+	case !errors.As(err, &answer):
+		return transfer.NetworkError(err)
+	case s.absent(err), bloberror.HasCode(err, bloberror.BlobNotFound):
+		return storage.ErrNotFound
+	case bloberror.HasCode(err, bloberror.ContainerNotFound):
+		return transfer.Permanent(errors.Errorf("container %s does not exist: create it, or turn off azblob.assume_container_exists", s.cfg.Container))
+	case bloberror.HasCode(err, bloberror.BlobAlreadyExists, bloberror.ConditionNotMet):
+		return storage.ErrExists
+	case bloberror.HasCode(err, bloberror.MD5Mismatch): // damage on the way
+		return errors.New(answer.ErrorCode)
+	}
+	return transfer.StatusError(answer.StatusCode, answer.ErrorCode)
+}
+
+func value[T any](pointer *T) (v T) {
+	if pointer != nil {
+		return *pointer
+	}
+	return v
+}

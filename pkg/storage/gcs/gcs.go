@@ -1,0 +1,184 @@
+// Package gcs keeps backups in Google Cloud Storage, through Google's client for the JSON API.
+//
+// Every upload declares its CRC32C, so the service shows no object that differs from what was sent.
+package gcs
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/pkg/errors"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/google"
+	"google.golang.org/api/googleapi"
+	"google.golang.org/api/impersonate"
+	"google.golang.org/api/option"
+	api "google.golang.org/api/storage/v1"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/objectstore"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/storage"
+)
+
+const (
+	// quantum divides the size of every chunk but the last.
+	quantum = 256 << 10
+	// maxChunks is no limit of the service's. It only keeps the chunks of a huge object few.
+	maxChunks  = 1_000_000
+	cloudScope = "https://www.googleapis.com/auth/cloud-platform"
+)
+
+// service is one bucket.
+type service struct {
+	cfg     config.GCS
+	api     *api.Service
+	http    *http.Client
+	base    *http.Transport
+	policy  *transfer.Policy
+	classes objectstore.Classes
+	// key holds the headers of a customer-supplied key, if there is one.
+	key http.Header
+}
+
+// Open returns the store under the folder root of the bucket that cfg.GCS names.
+func Open(ctx context.Context, cfg *config.Config, root string) (_ storage.Store, err error) {
+	s := &service{cfg: cfg.GCS}
+	if s.cfg.Bucket == "" {
+		return nil, errors.New("gcs.bucket is empty; set it, or GCS_BUCKET")
+	}
+	if s.key, err = keyHeaders(s.cfg.EncryptionKey); err != nil {
+		return nil, err
+	}
+	if s.classes, err = objectstore.NewClasses(s.cfg.StorageClass, s.cfg.CustomStorageClassMap); err != nil {
+		return nil, err
+	}
+	if s.policy, err = transfer.NewPolicy(&cfg.General); err != nil {
+		return nil, err
+	}
+	if err := s.connect(ctx); err != nil {
+		return nil, err
+	}
+	return objectstore.New(s, root, objectstore.Limits{
+		ChunkSize: max((s.cfg.ChunkSize+quantum-1)/quantum, 1) * quantum, MaxChunks: maxChunks, WantedChunks: maxChunks,
+		Writers: 1, Readers: s.cfg.DownloadConcurrency, DeleteBatch: 1, Deleters: s.cfg.DeleteConcurrency,
+	}, s.policy), nil
+}
+
+func (s *service) connect(ctx context.Context) error {
+	s.base = &http.Transport{WriteBufferSize: s.cfg.UploadBufferSize}
+	objectstore.Tune(s.base)
+	s.base.ForceAttemptHTTP2 = !s.cfg.DisableHTTP2
+	s.base.MaxIdleConnsPerHost = max(s.base.MaxIdleConnsPerHost, s.cfg.ClientPoolSize)
+	s.http = objectstore.NewClient(s.base, s.cfg.Debug)
+	if !s.cfg.SkipCredentials {
+		// Tokens are renewed long after this call, so they get a client with a bound of its own.
+		tokens, err := s.tokens(context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, &http.Client{Timeout: time.Minute}))
+		if err != nil {
+			return errors.Wrap(err, "no Google credentials (set gcs.credentials_file, or give this host a service account)")
+		}
+		s.http.Transport = &oauth2.Transport{Source: tokens, Base: s.http.Transport}
+	}
+	address, err := url.Parse(cmp.Or(s.cfg.Endpoint, "https://storage.googleapis.com"))
+	if err != nil || address.Host == "" {
+		return errors.New("gcs.endpoint must be an address such as https://storage.googleapis.com")
+	}
+	if s.cfg.ForceHTTP {
+		address.Scheme = "http"
+	}
+	address.Path = strings.TrimSuffix(strings.TrimSuffix(address.Path, "/"), "/storage/v1") + "/storage/v1/"
+	s.api, err = api.NewService(ctx, option.WithHTTPClient(s.http), option.WithEndpoint(address.String()))
+	return errors.WithStack(err)
+}
+
+func (s *service) tokens(ctx context.Context) (oauth2.TokenSource, error) {
+	key, err := []byte(s.cfg.CredentialsJSON), error(nil)
+	switch {
+	case len(key) > 0:
+	case s.cfg.CredentialsJSONEncoded != "":
+		key, err = base64.StdEncoding.DecodeString(s.cfg.CredentialsJSONEncoded)
+	case s.cfg.CredentialsFile != "":
+		key, err = os.ReadFile(s.cfg.CredentialsFile)
+	}
+	var credentials *google.Credentials
+	if err == nil && len(key) > 0 {
+		var kind struct{ Type google.CredentialsType }
+		if json.Unmarshal(key, &kind) != nil {
+			return nil, errors.New("the key is not JSON")
+		}
+		credentials, err = google.CredentialsFromJSONWithType(ctx, key, kind.Type, cloudScope)
+	} else if err == nil {
+		credentials, err = google.FindDefaultCredentials(ctx, cloudScope)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if s.cfg.SAEmail == "" {
+		return credentials.TokenSource, nil
+	}
+	return impersonate.CredentialsTokenSource(ctx, impersonate.CredentialsConfig{TargetPrincipal: s.cfg.SAEmail, Scopes: []string{cloudScope}},
+		option.WithTokenSource(credentials.TokenSource))
+}
+
+func keyHeaders(key string) (http.Header, error) {
+	if key == "" {
+		return nil, nil
+	}
+	raw, err := base64.StdEncoding.DecodeString(key)
+	if err != nil || len(raw) != 32 {
+		return nil, errors.New("gcs.encryption_key must be 32 bytes in base64")
+	}
+	sum := sha256.Sum256(raw)
+	return http.Header{
+		"X-Goog-Encryption-Algorithm": {"AES256"}, "X-Goog-Encryption-Key": {key},
+		"X-Goog-Encryption-Key-Sha256": {base64.StdEncoding.EncodeToString(sum[:])},
+	}, nil
+}
+
+func (s *service) Close() error {
+	s.base.CloseIdleConnections()
+	return nil
+}
+
+func statusOf(err error) int {
+	if answer := new(googleapi.Error); errors.As(err, &answer) {
+		return answer.Code
+	}
+	return 0
+}
+
+func (s *service) translate(err error) error {
+	answer, refusal := new(googleapi.Error), new(oauth2.RetrieveError)
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &refusal) && refusal.Response.StatusCode < http.StatusInternalServerError:
+		return errors.WithMessagef(storage.ErrForbidden, "Google refuses the credentials (%s)", refusal.Response.Status)
+	case !errors.As(err, &answer):
+		return transfer.NetworkError(err)
+	}
+	explanation := cmp.Or(answer.Message, answer.Body[:min(len(answer.Body), 300)])
+	switch {
+	case answer.Code == http.StatusNotFound && strings.Contains(explanation, "bucket does not exist"):
+		return s.noBucket()
+	case answer.Code == http.StatusNotFound:
+		return storage.ErrNotFound
+	case answer.Code == http.StatusPreconditionFailed:
+		return storage.ErrExists
+	case strings.Contains(explanation, "CRC32C"): // damage on the way
+		return errors.New(explanation)
+	}
+	return transfer.StatusError(answer.Code, explanation)
+}
+
+func (s *service) noBucket() error {
+	return transfer.Permanent(errors.Errorf("bucket %s does not exist: create it, or check gcs.bucket", s.cfg.Bucket))
+}

@@ -1,0 +1,114 @@
+package gcs
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/pkg/errors"
+	api "google.golang.org/api/storage/v1"
+
+	"clickhouse-backup/pkg/internal/objectstore"
+	"clickhouse-backup/pkg/internal/transfer"
+	"clickhouse-backup/pkg/storage"
+)
+
+func describe(o *api.Object) storage.Object {
+	object := storage.Object{Key: o.Name, Size: int64(o.Size)}
+	object.Modified, _ = time.Parse(time.RFC3339, o.Updated) // zero where it is not given
+	object.CRC32C, object.HasCRC32C = objectstore.DecodeCRC(o.Crc32c)
+	return object
+}
+
+func (s *service) Open(ctx context.Context, key string, offset, length int64) (transfer.Stream, error) {
+	call := s.api.Objects.Get(s.cfg.Bucket, key).Context(ctx)
+	maps.Copy(call.Header(), s.key)
+	if span := objectstore.Range(offset, length); span != "" {
+		call.Header().Set("Range", span)
+	}
+	response, err := call.Download() //nolint:bodyclose // the stream's reader closes it
+	if statusOf(err) == http.StatusRequestedRangeNotSatisfiable {
+		return objectstore.PastEnd(offset), nil
+	} else if err != nil {
+		return transfer.Stream{}, s.translate(err)
+	}
+	return objectstore.StreamOf(response.Body, offset, response.ContentLength, response.Header.Get("Content-Range"), response.Header.Get("X-Goog-Generation"))
+}
+
+func (s *service) Stat(ctx context.Context, key string) (storage.Object, error) {
+	call := s.api.Objects.Get(s.cfg.Bucket, key).Context(ctx)
+	maps.Copy(call.Header(), s.key)
+	o, err := call.Do()
+	if err != nil {
+		return storage.Object{}, s.translate(err)
+	}
+	return describe(o), nil
+}
+
+func (s *service) List(ctx context.Context, prefix string, recursive bool, token string) ([]storage.Object, string, error) {
+	call := s.api.Objects.List(s.cfg.Bucket).Context(ctx).Prefix(prefix).MaxResults(1000).Fields("nextPageToken", "prefixes", "items(name,size,updated)")
+	if token != "" {
+		call.PageToken(token)
+	}
+	if !recursive {
+		call.Delimiter("/")
+	}
+	list, err := call.Do()
+	if statusOf(err) == http.StatusNotFound {
+		return nil, "", s.noBucket()
+	} else if err != nil {
+		return nil, "", s.translate(err)
+	}
+	var page []storage.Object
+	for _, o := range list.Items {
+		page = append(page, describe(o))
+	}
+	for _, folder := range list.Prefixes {
+		page = append(page, storage.Object{Key: folder})
+	}
+	return page, list.NextPageToken, nil
+}
+
+func (s *service) Delete(ctx context.Context, keys []string) error {
+	if err := s.translate(s.api.Objects.Delete(s.cfg.Bucket, keys[0]).Context(ctx).Do()); !errors.Is(err, storage.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+func (s *service) newObject(t objectstore.Target) *api.Object {
+	o := &api.Object{Name: t.Key, ContentType: "application/octet-stream", Metadata: objectstore.Labels(s.cfg.ObjectLabels, t)}
+	if !t.Transient { // the colder classes bill a minimum of months
+		o.StorageClass = s.classes.Of(t)
+	}
+	return o
+}
+
+func (s *service) Copy(ctx context.Context, t objectstore.Target, from objectstore.Service, fromKey string, size int64) error {
+	source, ok := from.(*service)
+	if !ok || source.api.BasePath != s.api.BasePath {
+		return storage.ErrUnsupported
+	}
+	call := s.api.Objects.Rewrite(source.cfg.Bucket, fromKey, s.cfg.Bucket, t.Key, s.newObject(t))
+	maps.Copy(call.Header(), s.key)
+	for name, value := range source.key {
+		call.Header()[strings.Replace(name, "X-Goog-", "X-Goog-Copy-Source-", 1)] = value
+	}
+	for done := false; !done; {
+		err := s.policy.Do(ctx, "copy "+fromKey, func(ctx context.Context) error {
+			transfer.WatchOf(ctx).AllowFor(size)
+			step, err := call.Context(ctx).Do()
+			if err == nil {
+				done = step.Done
+				call.RewriteToken(step.RewriteToken)
+			}
+			return s.translate(err)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
