@@ -9,7 +9,11 @@ import (
 )
 
 func main() {
-	if err := harness.Fetch(); err != nil {
+	fetch := harness.Fetch
+	if len(os.Args) > 1 && os.Args[1] == "emulators" {
+		fetch = harness.FetchEmulators
+	}
+	if err := fetch(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

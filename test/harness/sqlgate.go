@@ -6,7 +6,6 @@ import (
 	"net"
 	"regexp"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,21 +23,37 @@ type Moment struct {
 // of the finished run.
 func (e *Env) KillAtSQL(moment Moment, args ...string) Result {
 	e.T.Helper()
+	return e.atSQL(moment, args, func(process *Process, _ func()) { process.Kill() })
+}
+
+// MeddleAtSQL runs the binary, and holds it at the given moment while meddle runs.
+func (e *Env) MeddleAtSQL(moment Moment, meddle func(), args ...string) Result {
+	e.T.Helper()
+	return e.atSQL(moment, args, func(_ *Process, release func()) {
+		meddle()
+		release()
+	})
+}
+
+func (e *Env) atSQL(moment Moment, args []string, act func(process *Process, release func())) Result {
+	e.T.Helper()
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", loopback(0))
 	require.NoError(e.T, err)
 	defer listener.Close()
-	gate := &sqlGate{moment: moment, pattern: regexp.MustCompile(moment.Statement), reached: make(chan struct{}),
+	gate := &sqlGate{moment: moment, pattern: regexp.MustCompile(moment.Statement), reached: make(chan struct{}), released: make(chan bool, 1),
 		server: net.JoinHostPort(e.Server.Host, strconv.Itoa(e.Server.TCPPort))}
+	defer close(gate.released)
 	go gate.serve(listener)
 
 	process := e.With("CLICKHOUSE_HOST=127.0.0.1", "CLICKHOUSE_PORT="+strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)).Start(args...)
 	select {
 	case <-gate.reached:
+		act(process, func() { gate.released <- true })
 	case <-process.Done():
 	case <-time.After(Patience):
 		require.FailNow(e.T, "still running after "+Patience.String(), "%s", process.Kill())
 	}
-	return process.Kill()
+	return process.Wait()
 }
 
 // sqlGate relays the native protocol, in which the text of a statement travels uncompressed.
@@ -48,7 +63,8 @@ type sqlGate struct {
 	server  string
 	matches atomic.Int64
 	reached chan struct{}
-	once    sync.Once
+	// released is given true if the held message is to go on.
+	released chan bool
 }
 
 func (g *sqlGate) serve(listener net.Listener) {
@@ -68,24 +84,24 @@ func (g *sqlGate) relay(client net.Conn) {
 		return
 	}
 	defer server.Close()
-	reach := func() { g.once.Do(func() { close(g.reached) }) }
-	var muted atomic.Bool
+	hold := func() bool {
+		close(g.reached)
+		return <-g.released
+	}
+	var holdReply atomic.Bool
 	go func() {
 		defer client.Close()
 		_, _ = io.Copy(writerFunc(func(reply []byte) (int, error) {
-			if muted.Load() {
-				reach()
-				return len(reply), nil
+			if holdReply.Swap(false) && !hold() {
+				return 0, net.ErrClosed
 			}
 			return client.Write(reply)
 		}), server)
 	}()
 	_, _ = io.Copy(writerFunc(func(request []byte) (int, error) {
 		if g.pattern.Match(request) && g.matches.Add(1) == int64(g.moment.Nth) {
-			muted.Store(true)
-			if !g.moment.After {
-				reach()
-				return len(request), nil
+			if holdReply.Store(g.moment.After); !g.moment.After && !hold() {
+				return 0, net.ErrClosed
 			}
 		}
 		return server.Write(request)
