@@ -38,11 +38,11 @@ func (p Placement) clause() string {
 
 // CheckSyntax has the server parse a statement, and run nothing.
 func (c *Client) CheckSyntax(ctx context.Context, statement *ddl.Statement) error {
-	prefix := "EXPLAIN AST "
+	prefix, wanted := "EXPLAIN AST ", sizeLimits(statement.String())
 	if !c.version.AtLeast(20, 6) {
-		prefix = "AST "
+		prefix, wanted = "AST ", append(wanted, setting{"enable_debug_queries", 1})
 	}
-	settings, err := c.knownSettings(ctx, sizeLimits(statement.String())...)
+	settings, err := c.knownSettings(ctx, wanted...)
 	if err != nil {
 		return err
 	}

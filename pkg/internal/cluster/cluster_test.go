@@ -51,7 +51,7 @@ func TestRestoreChecksThenDropsEverywhereThenCreatesThenAttaches(t *testing.T) {
 		lines = append(lines, step.on.name+" "+strings.Join(step.command, " "))
 	}
 	assert.Equal(t, []string{
-		"a download --resume", "a restore_remote --dry-run --rm",
+		"a download --resume", "a restore_remote --dry-run --env=CLICKHOUSE_CHECK_REPLICAS_BEFORE_ATTACH=false --rm",
 		"a restore_remote --drop-only --dry-run --rm", "b restore_remote --drop-only --dry-run --rm",
 		"a restore_remote --drop-only --rm", "b restore_remote --drop-only --rm",
 		"a restore_remote --schema", "b restore_remote --schema", "a restore_remote --data",

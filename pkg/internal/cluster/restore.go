@@ -74,10 +74,11 @@ func (s shard) restoreSteps(opts RestoreOptions) []step {
 	if len(others) == 0 {
 		return []step{restore(first, opts.Drop, whole...)}
 	}
-	// The whole backup is fetched and checked before the first drop.
+	// The whole backup is fetched and checked before the first drop. The other replicas still hold their rows then,
+	// which is no reason to refuse.
 	steps := []step{
 		{first, append([]string{"download", "--resume"}, whole...), opts.Selection},
-		restore(first, opts.Drop, append(whole, "--dry-run")...),
+		restore(first, opts.Drop, append(whole, "--dry-run", "--env=CLICKHOUSE_CHECK_REPLICAS_BEFORE_ATTACH=false")...),
 	}
 	for _, r := range s.replicas {
 		steps = append(steps, restore(r, opts.Drop, "--drop-only", "--dry-run"))
