@@ -37,11 +37,14 @@ func (r *restorer) checkEmbedded(ctx context.Context) error {
 	if _, err := embedded.OnDisk(ctx, r.places, r.backup.Name); err != nil {
 		return err
 	}
-	needs, err := embedded.NeedsBase(r.backup)
-	if err == nil && needs {
+	switch fromBase, fromTwins, err := embedded.Borrows(r.backup); {
+	case fromBase:
 		return errors.New("it is an embedded increment that another program made, with files in its base: restore it with that program")
+	case fromTwins && (len(r.plan.objects) < len(r.meta.Tables)+len(r.meta.OmittedTables) || !r.request.partitions.Empty()):
+		return errors.New("it is an embedded backup that stores equal files only once, and so can only be restored whole")
+	default:
+		return err
 	}
-	return err
 }
 
 // checkEmbeddedObject keeps --data from adding a second copy, since a RESTORE that was cut short cannot be continued.
@@ -77,16 +80,13 @@ func (r *restorer) fillEmbedded(ctx context.Context, objects []*object, task *pr
 }
 
 func (r *restorer) restoreNatively(ctx context.Context, o *object, from clickhouse.Destination) error {
-	table := clickhouse.NativeTable{Name: o.doc.TableName}
-	if o.partitions.Addressed() {
-		if table.Partitions = partitionsOf(o.parts); len(table.Partitions) == 0 {
-			return nil
-		}
-		if err := r.dropPartitions(ctx, o); err != nil {
-			return err
-		}
+	if o.partitions.Addressed() && len(o.parts) == 0 {
+		return nil
 	}
-	return r.ch.NativeRestore(ctx, table, o.target, from)
+	if err := r.dropPartitions(ctx, o); err != nil {
+		return err
+	}
+	return r.ch.NativeRestore(ctx, o.doc.TableName, o.target, from, o.partitions.Addressed())
 }
 
 // layOut links the backup's files to where the server wrote them.
@@ -107,6 +107,9 @@ func (r *restorer) layOut(folder embedded.Folder, objects []*object) error {
 		}
 	}
 	for _, key := range layout.NativeFiles(names) {
+		if key == layout.NativeIndex { // the last
+			return folder.WriteIndex(r.backup)
+		}
 		dst := filepath.Join(folder.Dir, key)
 		if err := fsutil.First(owner.MkdirAll(filepath.Dir(dst)), owner.LinkOrCopy(r.backup.Path(key), dst)); err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -48,7 +49,9 @@ func requireRestores(e *harness.Env, backup string, want harness.Snapshot) {
 func requireHarmlessFailure(e *harness.Env, args ...string) harness.Result {
 	e.T.Helper()
 	for table := range e.Snapshot() {
-		e.SQLf("INSERT INTO %[1]s SELECT * FROM %[1]s LIMIT 1", table)
+		if !strings.Contains(table, ".inner") {
+			e.SQLf("INSERT INTO %[1]s SELECT * FROM %[1]s LIMIT 1", table)
+		}
 	}
 	live := e.Snapshot()
 	result := e.Fail(args...)

@@ -176,5 +176,5 @@ func TestVersionsAreFreedUnlessObjectLockKeepsThem(t *testing.T) {
 	require.Zero(t, versions("b1"))
 	require.Contains(t, e.Must("delete", "remote", "b10").Stderr, "keeps the versions")
 	require.Equal(t, stored, versions("b10"))
-	require.Empty(t, e.Must("list", "remote").Stdout)
+	e.Exit(1, "verify", "remote", "b10")
 }

@@ -94,7 +94,7 @@ func startFTP(t *testing.T, tls bool) string {
 		"write_enable=YES\nanon_upload_enable=YES\nanon_mkdir_write_enable=YES\nanon_other_write_enable=YES\nanon_world_readable_only=NO\nmax_per_ip=0\n"
 	if tls {
 		run(t, "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost", "-keyout", dir+"/key.pem", "-out", dir+"/cert.pem")
-		text += "ssl_enable=YES\nimplicit_ssl=YES\nallow_anon_ssl=YES\nrsa_cert_file=%[2]s/cert.pem\nrsa_private_key_file=%[2]s/key.pem\n"
+		text += "ssl_enable=YES\nimplicit_ssl=YES\nallow_anon_ssl=YES\nrequire_ssl_reuse=NO\nrsa_cert_file=%[2]s/cert.pem\nrsa_private_key_file=%[2]s/key.pem\n"
 	}
 	harness.StartDaemon(t, exec.CommandContext(context.Background(), "/usr/sbin/vsftpd", write(t, dir, "vsftpd.conf", text, port, dir)), port)
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "backup"), 0o750))

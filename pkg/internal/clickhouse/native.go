@@ -24,17 +24,14 @@ func (d Destination) sql() string {
 	return d.Engine + "(" + strings.Join(literals, ", ") + ")"
 }
 
-// NativeTable is one table of a BACKUP or RESTORE statement. No Partitions means all.
+// NativeTable is one table of a BACKUP statement. No Partitions means all.
 type NativeTable struct {
 	Name       metadata.TableName
 	Partitions []string
 }
 
-func (t NativeTable) sql(as *metadata.TableName) string {
+func (t NativeTable) sql() string {
 	sql := "TABLE " + qualified(t.Name.Database, t.Name.Table)
-	if as != nil {
-		sql += " AS " + qualified(as.Database, as.Table)
-	}
 	for i, id := range t.Partitions {
 		sql += map[bool]string{true: " PARTITIONS ID ", false: ", ID "}[i == 0] + ddl.Literal(id)
 	}
@@ -48,7 +45,7 @@ func (c *Client) NativeBackup(ctx context.Context, tables []NativeTable, to Dest
 	}
 	list := make([]string, len(tables))
 	for i, t := range tables {
-		list[i] = t.sql(nil)
+		list[i] = t.sql()
 	}
 	sql := "BACKUP " + strings.Join(list, ", ") + " TO " + to.sql() + " SETTINGS " + map[bool]string{true: "structure_only = 1", false: "structure_only = 0"}[schemaOnly]
 	if base != nil {
@@ -59,11 +56,11 @@ func (c *Client) NativeBackup(ctx context.Context, tables []NativeTable, to Dest
 	return errors.WithMessage(c.exec(ctx, sql, setting{"max_query_size", len(sql) + 1024}), "BACKUP")
 }
 
-// NativeRestore runs RESTORE for the rows of one table, into a table that exists.
-func (c *Client) NativeRestore(ctx context.Context, table NativeTable, into metadata.TableName, from Destination) error {
-	sql := "RESTORE " + table.sql(&into) + " FROM " + from.sql() +
+// NativeRestore runs RESTORE for the rows of one table, into a table that exists and, unless adds is set, is empty.
+func (c *Client) NativeRestore(ctx context.Context, table, into metadata.TableName, from Destination, adds bool) error {
+	sql := "RESTORE TABLE " + qualified(table.Database, table.Table) + " AS " + qualified(into.Database, into.Table) + " FROM " + from.sql() +
 		" SETTINGS create_table = 0, create_database = 0, allow_different_table_def = 1, allow_different_database_def = 1"
-	if len(table.Partitions) > 0 {
+	if adds {
 		sql += ", allow_non_empty_tables = 1"
 	}
 	return errors.WithMessage(c.exec(ctx, sql), "RESTORE")

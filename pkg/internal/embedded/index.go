@@ -5,10 +5,14 @@ import (
 	"context"
 	"encoding/xml"
 	"io"
+	"math"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/pkg/errors"
 
+	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/places"
@@ -26,6 +30,8 @@ type file struct {
 	BaseSize int64 `xml:"base_size"`
 	// Twin holds the same bytes, and is stored in its place.
 	Twin string `xml:"data_file"`
+	// start and end are the entry's place in the index.
+	start, end int64
 }
 
 // stored returns the object that holds the file's own bytes. It is false if there are none.
@@ -39,11 +45,12 @@ func (f file) stored() (manifest.Entry, bool) {
 
 func eachFile(r io.Reader, visit func(file) error) error {
 	for decoder := xml.NewDecoder(r); ; {
+		f := file{start: decoder.InputOffset()}
 		token, err := decoder.Token()
-		var f file
 		start, _ := token.(xml.StartElement)
 		if start.Name.Local == "file" {
 			err = decoder.DecodeElement(&f, &start)
+			f.end = decoder.InputOffset()
 		}
 		if syntax := new(xml.SyntaxError); errors.As(err, &syntax) {
 			return remote.Damaged("%s cannot be read: %v", layout.NativeIndex, err)
@@ -58,15 +65,58 @@ func eachFile(r io.Reader, visit func(file) error) error {
 	}
 }
 
-// NeedsBase reports whether the server took files of a backup on disk from a base.
-func NeedsBase(b *local.Backup) (needs bool, _ error) {
+// Borrows reports whether the server has left files of a backup on disk to a base, or to an equal file elsewhere in
+// it. It does neither in a backup of ours.
+func Borrows(b *local.Backup) (fromBase, fromTwins bool, _ error) {
 	index, err := os.Open(b.Path(layout.NativeIndex))
 	if err != nil {
-		return false, errors.WithStack(err)
+		return false, false, errors.WithStack(err)
 	}
 	defer index.Close()
-	err = eachFile(index, func(f file) error { needs = needs || f.InBase; return nil })
-	return needs, err
+	err = eachFile(index, func(f file) error {
+		fromBase, fromTwins = fromBase || f.InBase, fromTwins || f.Twin != "" && f.Twin != f.Name
+		return nil
+	})
+	return fromBase, fromTwins, err
+}
+
+// WriteIndex gives the folder a backup's index, without the parts that the folder lacks. The server then restores
+// exactly those that are there.
+func (f Folder) WriteIndex(b *local.Backup) error {
+	index, err := os.Open(b.Path(layout.NativeIndex))
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	defer index.Close()
+	out, err := os.OpenFile(filepath.Join(f.Dir, layout.NativeIndex), os.O_WRONLY|os.O_CREATE|os.O_EXCL, fsutil.FileMode)
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	var copied int64
+	copyUpTo := func(offset int64) error {
+		_, err := io.Copy(out, io.NewSectionReader(index, copied, offset-copied))
+		return err
+	}
+	present := map[string]bool{}
+	err = eachFile(index, func(entry file) (err error) {
+		segments := strings.Split(entry.Name, "/") // data/DATABASE/TABLE/PART/FILE
+		if len(segments) < 5 || segments[0] != "data" {
+			return nil
+		}
+		folder := filepath.Join(segments[:4]...)
+		if _, known := present[folder]; !known {
+			present[folder], err = fsutil.Exists(filepath.Join(f.Dir, folder))
+		}
+		if err == nil && !present[folder] {
+			err = copyUpTo(entry.start)
+			copied = entry.end
+		}
+		return err
+	})
+	if err == nil {
+		err = copyUpTo(math.MaxInt64)
+	}
+	return errors.WithStack(fsutil.First(err, out.Close(), b.Owner().Chown(out.Name())))
 }
 
 // CheckStored finds every object of a backup that the server wrote to the store, and of its bases, with its size.

@@ -119,7 +119,7 @@ func (d *Disks) open(ctx context.Context, name string) (*bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg, b := *d.cfg, &bucket{}
+	cfg, b, root := *d.cfg, &bucket{}, ""
 	switch kind := strings.ToLower(string(cmp.Or(disk.ObjectType, disk.Type))); kind {
 	case "s3":
 		subpath, expandErr := d.expand(ctx, string(disk.Subpath))
@@ -128,7 +128,8 @@ func (d *Disks) open(ctx context.Context, name string) (*bucket, error) {
 		err = fsutil.First(expandErr, err)
 	case "azure", "azure_blob_storage":
 		cfg.General.RemoteStorage = "azblob"
-		cfg.AzureBlob, b.prefix, err = azureSettings(d.cfg.AzureBlob, disk, endpoint)
+		// Here even the full keys of a pointer leave out the endpoint's folder.
+		cfg.AzureBlob, root, err = azureSettings(d.cfg.AzureBlob, disk, endpoint)
 	case "":
 		err = errors.New("it is not in the server's storage_configuration, and a disk that only a table defines is not supported: skip it with skip_disks")
 	default:
@@ -140,7 +141,7 @@ func (d *Disks) open(ctx context.Context, name string) (*bucket, error) {
 	if b.prefix = strings.Trim(b.prefix, "/"); b.prefix != "" {
 		b.prefix += "/"
 	}
-	b.Store, err = stores.Open(ctx, &cfg, stores.Options{})
+	b.Store, err = stores.Open(ctx, &cfg, stores.Options{Path: root})
 	return b, err
 }
 
