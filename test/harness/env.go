@@ -29,6 +29,7 @@ type Env struct {
 	Remote Bucket         // the folder that s3.path names: keys start with a backup's name
 
 	program   string // empty for the binary under test
+	workDir   string // empty for a new folder each time
 	variables []string
 	overlays  []string
 }
@@ -109,6 +110,13 @@ func (e *Env) Peer() *Env {
 func (e *Env) Program(path string) *Env {
 	other := *e
 	other.program = path
+	return &other
+}
+
+// In makes the binary run in a folder.
+func (e *Env) In(dir string) *Env {
+	other := *e
+	other.workDir = dir
 	return &other
 }
 

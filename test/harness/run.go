@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -102,7 +103,7 @@ func (e *Env) Command(args ...string) *exec.Cmd {
 	config := filepath.Join(dir, "config.yml")
 	require.NoError(e.T, os.WriteFile(config, e.Config(), 0o644))
 	cmd := exec.CommandContext(context.Background(), program, args...)
-	cmd.Dir = dir
+	cmd.Dir = cmp.Or(e.workDir, dir)
 	cmd.Env = slices.Concat(baseEnviron(dir), []string{"TMPDIR=" + dir, "CLICKHOUSE_BACKUP_CONFIG=" + config}, e.variables)
 	return cmd
 }

@@ -16,10 +16,9 @@ import (
 	"clickhouse-backup/pkg/storage"
 )
 
-// Tests lower these.
-var (
-	largestCopy int64 = 5_000_000_000
-	copyChunk   int64 = 512 << 20
+const (
+	largestCopy = 5_000_000_000
+	copyChunk   = 512 << 20
 )
 
 func (s *service) Copy(ctx context.Context, t objectstore.Target, from objectstore.Service, fromKey string, size int64) error {

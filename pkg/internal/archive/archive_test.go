@@ -1,0 +1,67 @@
+package archive
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func pack(t testing.TB, name string, files map[string]string) []byte {
+	var out bytes.Buffer
+	require.NoError(t, New(Settings{Level: 1}, 1<<30).Write(&out, name, time.Unix(1, 0), func(add AddFile) error {
+		for member, content := range files {
+			w, err := add(member, int64(len(content)))
+			require.NoError(t, err)
+			_, err = io.WriteString(w, content)
+			require.NoError(t, err)
+		}
+		return nil
+	}))
+	return out.Bytes()
+}
+
+func unpack(name string, data []byte) (map[string]string, error) {
+	files := map[string]string{}
+	return files, New(Settings{}, 1<<30).Read(context.Background(), bytes.NewReader(data), name, func(member string, _ int64, r io.Reader) error {
+		content, err := io.ReadAll(io.LimitReader(r, 1<<20))
+		files[member] = string(content)
+		return err
+	})
+}
+
+var sample = map[string]string{"p/empty": "", "p/é %2E": "text", "p/" + strings.Repeat("long", 60): strings.Repeat("x", 70_000)}
+
+func TestEveryCodecRoundTripsAndNoticesACut(t *testing.T) {
+	for format, c := range codecs {
+		if format == "lz4" { // only read
+			continue
+		}
+		name := "a." + c.extension
+		data := pack(t, name, sample)
+		files, err := unpack(name, data)
+		require.NoError(t, err, format)
+		require.Equal(t, sample, files, format)
+		_, err = unpack(name, data[:len(data)/2-1])
+		require.ErrorIs(t, err, ErrDamaged, format)
+	}
+}
+
+func FuzzRead(f *testing.F) {
+	f.Add(pack(f, "a.tar", map[string]string{"p/a": "text"}))
+	f.Add(pack(f, "a.tar", map[string]string{"../a": "text"}))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		files, err := unpack("a.tar", data)
+		if err != nil {
+			require.ErrorIs(t, err, ErrDamaged)
+		}
+		for name := range files {
+			require.True(t, filepath.IsLocal(name), name)
+		}
+	})
+}

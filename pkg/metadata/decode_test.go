@@ -1,0 +1,42 @@
+package metadata
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func FuzzDecodeTable(f *testing.F) {
+	for _, rest := range []string{
+		`"parts":{"default":[{"name":"all_1_1_0"}]}`, `"parts":{"..":[{"name":"a"}]}`, `"sidecars":{"d":[{"name":"../a"}]}`,
+		`"parts":{"d":[{"name":"a","rebalanced_disk":"/"}]}`, `"parts":{"d":[{"name":"a","archive":"../x"}]}`, `"parts":7`,
+	} {
+		f.Add(`{"database":"d","table":"t",` + rest + `}`)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		table, err := DecodeTable([]byte(text), TableName{"d", "t"})
+		if err != nil {
+			require.ErrorIs(t, err, ErrInvalid)
+			return
+		}
+		for _, f := range table.Folders() {
+			for _, name := range []string{f.Disk, f.Name, cmp.Or(f.RebalancedDisk, "x"), cmp.Or(f.Owner, "x"), cmp.Or(f.Archive, "x")} {
+				require.True(t, filepath.IsLocal(name) && filepath.Base(name) == name, name)
+			}
+		}
+	})
+}
+
+func TestEndlessDocumentIsRefused(t *testing.T) {
+	_, err := ReadDocument(rand.NewChaCha8([32]byte{}))
+	require.ErrorIs(t, err, ErrInvalid)
+}
+
+func TestBackupWithoutTablesListsNone(t *testing.T) {
+	data, err := (&Backup{Name: "b"}).Encode()
+	require.NoError(t, err)
+	require.Contains(t, string(data), `"tables": []`)
+}
