@@ -27,12 +27,13 @@ linters:
     depguard:
       rules:
         below-front-ends:
-          files: ["**/pkg/{backup,restore,verify,storage,manifest,config,metadata,progress}/**", "**/pkg/internal/{catalog,cluster,custom,doctor,extras,prune,rebase,watch,places,clickhouse,keeper,local,objectdisk,remote,archive,fsutil,part,stores,ddl,layout,selector,suggest}/**", "!$test"]
+          files: ["**/pkg/{backup,restore,verify,storage,manifest,config,metadata,progress}/**", "**/pkg/internal/{catalog,cluster,custom,doctor,extras,prune,rebase,watch,places,pack,subset,embedded,clickhouse,keeper,local,objectdisk,remote,archive,buffers,crypt,folderstore,fsutil,objectstore,part,pool,serverconfig,stores,transfer,ddl,layout,selector,suggest}/**", "!$test"]
           deny:
             - {pkg: clickhouse-backup/pkg/command, desc: it is in a higher layer}
-            - {pkg: clickhouse-backup/pkg/internal/server, desc: it is in a higher layer}
+            - {pkg: clickhouse-backup/pkg/internal/server$, desc: it is in a higher layer}
+            - {pkg: clickhouse-backup/pkg/internal/server/, desc: it is in a higher layer}
         below-operations:
-          files: ["**/pkg/{storage,manifest,config,metadata,progress}/**", "**/pkg/internal/{places,clickhouse,keeper,local,objectdisk,remote,archive,fsutil,part,stores,ddl,layout,selector,suggest}/**", "!$test"]
+          files: ["**/pkg/{storage,manifest,config,metadata,progress}/**", "**/pkg/internal/{places,pack,subset,embedded,clickhouse,keeper,local,objectdisk,remote,archive,buffers,crypt,folderstore,fsutil,objectstore,part,pool,serverconfig,stores,transfer,ddl,layout,selector,suggest}/**", "!$test"]
           deny:
             - {pkg: clickhouse-backup/pkg/backup, desc: it is in a higher layer}
             - {pkg: clickhouse-backup/pkg/restore, desc: it is in a higher layer}
@@ -46,11 +47,11 @@ linters:
             - {pkg: clickhouse-backup/pkg/internal/rebase, desc: it is in a higher layer}
             - {pkg: clickhouse-backup/pkg/internal/watch, desc: it is in a higher layer}
         below-places:
-          files: ["**/pkg/{storage,manifest,config,metadata,progress}/**", "**/pkg/internal/{clickhouse,keeper,local,objectdisk,remote,archive,fsutil,part,stores,ddl,layout,selector,suggest}/**", "!$test"]
+          files: ["**/pkg/{storage,manifest,config,metadata,progress}/**", "**/pkg/internal/{clickhouse,keeper,local,objectdisk,remote,archive,buffers,crypt,folderstore,fsutil,objectstore,part,pool,serverconfig,stores,transfer,ddl,layout,selector,suggest}/**", "!$test"]
           deny:
             - {pkg: clickhouse-backup/pkg/internal/places, desc: it is in a higher layer}
         below-repositories:
-          files: ["**/pkg/{storage,manifest,config,metadata,progress}/**", "**/pkg/internal/{archive,fsutil,part,stores,ddl,layout,selector,suggest}/**", "!$test"]
+          files: ["**/pkg/{storage,manifest,config,metadata,progress}/**", "**/pkg/internal/{archive,buffers,crypt,folderstore,fsutil,objectstore,part,pool,serverconfig,stores,transfer,ddl,layout,selector,suggest}/**", "!$test"]
           deny:
             - {pkg: clickhouse-backup/pkg/internal/clickhouse, desc: it is in a higher layer}
             - {pkg: clickhouse-backup/pkg/internal/keeper, desc: it is in a higher layer}

@@ -13,7 +13,7 @@ IN_TEST  := cd test && BACKUP_BIN='$(abspath $(BIN))'
 
 export CGO_ENABLED := 0
 
-.PHONY: build docs servers test test-unit test-e2e test-services demo faults bench lint
+.PHONY: build docs servers emulators test test-unit test-e2e test-services demo faults bench lint
 
 build:
 	go build -ldflags='$(LDFLAGS)' -o $(BIN) ./cmd/clickhouse-backup
@@ -26,6 +26,10 @@ docs:
 servers:
 	cd test && go run -ldflags='-s -w' ./fetch
 
+# The same for the emulators of GCS and Azure.
+emulators:
+	cd test && go run -ldflags='-s -w' ./fetch emulators
+
 test: test-unit test-e2e
 
 test-unit:
@@ -34,7 +38,7 @@ test-unit:
 test-e2e: build servers
 	$(IN_TEST) $(GO_TEST) -tags='$(PEER_TAG)' ./...
 
-test-services: build servers
+test-services: build servers emulators
 	$(IN_TEST) $(GO_TEST) -tags='services $(PEER_TAG)' ./services/...
 
 demo: build servers

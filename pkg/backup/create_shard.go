@@ -37,7 +37,7 @@ func (c *creator) divide(ctx context.Context, sources []*source) error {
 		sum := fnv.New32a()
 		switch mode {
 		case "table":
-			sum.Write([]byte(s.doc.TableName.String()))
+			sum.Write([]byte(s.doc.String()))
 		case "database":
 			sum.Write([]byte(s.doc.Database))
 		}

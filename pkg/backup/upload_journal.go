@@ -115,8 +115,11 @@ func (u *uploader) changeSince(j *uploadJournal, notes map[string]string, finger
 		return "use_resumable_state is off and --resume is not given", nil
 	case notes[noteFingerprint] != fingerprint:
 		return "the destination, format, selection or base has changed since the last attempt", nil
-	case json.Unmarshal([]byte(notes[noteEncryption]), &j.encryption) != nil:
+	case !json.Valid([]byte(notes[noteEncryption])):
 		return "the journal's keys cannot be read", nil
+	}
+	if err := json.Unmarshal([]byte(notes[noteEncryption]), &j.encryption); err != nil {
+		return "", errors.WithStack(err)
 	}
 	same, err := u.repo.Keys.Matches(j.encryption)
 	if !same {

@@ -72,13 +72,13 @@ func (u *uploader) lacking(ctx context.Context, b *remote.Backup) (string, error
 	}
 	gaps, err := pool.Map(ctx, u.repo.Reads.Size(), u.plan.tables, func(ctx context.Context, t *tableUpload) (string, error) {
 		if !listed[t.doc.TableName] {
-			return "table " + t.doc.TableName.String(), nil
+			return "table " + t.doc.String(), nil
 		}
 		stored, err := b.Outline(ctx, t.doc.TableName)
 		if err != nil || stored.Holds(t.doc) && (!stored.ProjectionsSkipped || t.doc.ProjectionsSkipped) {
 			return "", err
 		}
-		return "some data of " + t.doc.TableName.String(), nil
+		return "some data of " + t.doc.String(), nil
 	})
 	return cmp.Or(gaps...), err
 }

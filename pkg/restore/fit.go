@@ -15,7 +15,7 @@ func fits(written, read *ddl.Statement) error {
 	if written == nil || read == nil {
 		return errors.New("the server shows no definition of it")
 	}
-	if from, to := written.Engine(), read.Engine(); from != to && !(hasParts(from) && hasParts(to)) {
+	if from, to := written.Engine(), read.Engine(); from != to && (!hasParts(from) || !hasParts(to)) {
 		return errors.Errorf("the engine is %s, not %s", to, from)
 	}
 	types := map[string]string{}

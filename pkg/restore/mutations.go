@@ -24,7 +24,7 @@ func (r *restorer) planMutations(o *object, now contents) error {
 			return errors.WithMessagef(err, "mutation %s of the backup is refused", mutation.ID)
 		}
 		behind := partsBehind(o.parts, mutation.ID)
-		obstacle := ""
+		var obstacle string
 		switch {
 		case behind == 0 || !slices.Contains([]string{"DELETE", "UPDATE", "CLEAR", "RENAME"}, command.Verb):
 			// The others change how rows are stored, and the definition has their outcome.

@@ -51,11 +51,12 @@ func (r *restorer) settleEarlierRun(ctx context.Context) error {
 	}
 	for _, e := range entries {
 		var err error
-		if e.Unloaded {
+		switch {
+		case e.Unloaded:
 			err = r.ch.Load(ctx, e.Table)
-		} else if e.Paused {
+		case e.Paused:
 			err = r.ch.SetRefreshing(ctx, e.Table, true)
-		} else {
+		default:
 			continue
 		}
 		const noMetadataFile, notRefreshable = 390, 36

@@ -26,7 +26,7 @@ func ParsePartitionKey(query string) (Key, error) {
 	}
 	var key Key
 	columns := statement.Columns()
-	for i := 0; i < len(s.tokens); i++ {
+	for i := range len(s.tokens) {
 		if s.at(i).is("SELECT") {
 			return Key{}, errors.New("the partition key holds a subquery")
 		}

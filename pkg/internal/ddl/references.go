@@ -115,7 +115,7 @@ func (f *finder) scan(in span) {
 			t.isSymbol(",") && inFrom:
 			inFrom = true
 			f.addTableExpression(i + 1)
-		case f.keywords(i, "IN") && !(f.at(i+1).isSymbol("(") && f.at(i+1).start == t.end && len(f.arguments(i+1)) == 2):
+		case f.keywords(i, "IN") && (!f.at(i+1).isSymbol("(") || f.at(i+1).start != t.end || len(f.arguments(i+1)) != 2):
 			f.addSet(i + 1)
 		case t.kind == tokenWord && f.keywords(i, t.value) && slices.Contains(afterFrom, strings.ToUpper(t.value)):
 			selecting, inFrom = selecting || t.is("SELECT"), false

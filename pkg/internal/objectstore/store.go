@@ -131,7 +131,8 @@ func (s *Store) Walk(ctx context.Context, prefix string, recursive bool, fn func
 		}
 		if next == "" {
 			return nil
-		} else if next == token {
+		}
+		if next == token {
 			return errors.Errorf("list %s: the store sends the same page again and again", s.root+prefix)
 		}
 		token = next

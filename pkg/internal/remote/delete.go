@@ -90,7 +90,7 @@ func (d *Deleter) Flush(ctx context.Context) error {
 	return d.repo.Store.Delete(ctx, keys...)
 }
 
-// NoteMultipart, followed by the id of an open multipart upload, names the journal's note that holds its key.
+// NoteMultipart starts the name of a journal's note on an open multipart upload. The id follows, and the value is the key.
 const NoteMultipart = "multipart "
 
 // AbortMultiparts frees the space of the objects that a killed upload of a backup was writing.
