@@ -12,6 +12,7 @@ require (
 	github.com/aws/aws-sdk-go-v2/service/s3 v1.119.2
 	github.com/creack/pty v1.1.24
 	github.com/ebitengine/purego v0.11.3
+	github.com/go-zookeeper/zk v1.0.4
 	github.com/pkg/errors v0.9.1
 	github.com/stretchr/testify v1.12.1
 	go.etcd.io/bbolt v1.5.1

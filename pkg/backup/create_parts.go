@@ -47,8 +47,12 @@ func (c *creator) saveParts(ctx context.Context, s *source) error {
 		}
 		return byName, err
 	})
+	onSkippedDisk := func(f frozenPart) bool { return c.skip.Disk(f.disk, c.meta.DiskTypes[f.disk]) }
+	if i := slices.IndexFunc(frozen, onSkippedDisk); i >= 0 {
+		log.Warn().Msgf("table %s is saved without its parts on the skipped disk %s", s.doc.TableName, frozen[i].disk)
+	}
 	frozen = slices.DeleteFunc(frozen, func(f frozenPart) bool {
-		skipped := !s.partitions.Has(metadata.Part{Name: filepath.Base(f.dir)}.PartitionID()) || c.skip.Disk(f.disk, c.meta.DiskTypes[f.disk])
+		skipped := !s.partitions.Has(metadata.Part{Name: filepath.Base(f.dir)}.PartitionID()) || onSkippedDisk(f)
 		s.doc.Subset = s.doc.Subset || skipped
 		return skipped
 	})

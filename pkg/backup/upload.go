@@ -98,7 +98,7 @@ func withRetention(ctx context.Context, cfg *config.Config, name string, dryRun 
 	if err != nil || dryRun {
 		return result, err
 	}
-	if err = prune.Remote(ctx, p); err == nil {
+	if err = prune.Remote(ctx, p, b.Name); err == nil {
 		err = prune.Local(ctx, p, prune.AfterUpload)
 	}
 	return result, errors.WithMessagef(err, "%s is uploaded, but retention failed", b.Name)

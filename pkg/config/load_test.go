@@ -230,3 +230,13 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestPastedTextIsNamed(t *testing.T) {
+	for text, want := range map[string]string{
+		"```yaml\ngeneral: {}\n```\n":        "line 1 is a Markdown fence",
+		"general:\n  log_level:\u00a0info\n": "line 2 has a no-break space",
+	} {
+		_, err := loadText(t, text)
+		require.ErrorContains(t, err, want)
+	}
+}

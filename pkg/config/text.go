@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"os"
+	"regexp"
 	"unicode/utf8"
 
 	"github.com/pkg/errors"
@@ -13,6 +14,8 @@ import (
 
 // maxFileSize is about a hundred times the size of a file that sets every key.
 const maxFileSize = 1 << 20
+
+var noBreakAfterKey = regexp.MustCompile(`^ *\w+(:\x{a0}|\x{a0}:)`)
 
 // readText returns the file as UTF-8 without a byte-order mark. Windows editors also save UTF-16.
 func readText(path string) ([]byte, error) {
@@ -45,6 +48,12 @@ func readText(path string) ([]byte, error) {
 		// Text pasted from a web page: YAML would read the indentation as a part of the key.
 		if bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\u00a0")) {
 			return nil, errors.Errorf("line %d is indented with no-break spaces; use plain spaces", i+1)
+		}
+		if noBreakAfterKey.Match(line) {
+			return nil, errors.Errorf("line %d has a no-break space after its key; use a plain space", i+1)
+		}
+		if bytes.HasPrefix(line, []byte("```")) {
+			return nil, errors.Errorf("line %d is a Markdown fence; remove it", i+1)
 		}
 	}
 	return data, nil

@@ -1,11 +1,15 @@
 package harness
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
 
 	"github.com/pkg/errors"
 	"github.com/stretchr/testify/require"
@@ -29,5 +33,19 @@ func StartZooKeeper(t T) *ZooKeeper {
 		"clientPortAddress=127.0.0.1\nadmin.enableServer=false\nforceSync=no\n", dir, port), 0o644))
 	StartDaemon(t, exec.CommandContext(context.Background(), "java", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-cp", jar,
 		"org.apache.zookeeper.server.ZooKeeperServerMain", config), port)
+	// It listens before it serves, and never answers a client that connects in between.
+	require.Eventually(t, func() bool { return zooKeeperServes(port) }, startTimeout, 25*time.Millisecond, "ZooKeeper does not serve")
 	return &ZooKeeper{Port: port}
+}
+
+func zooKeeperServes(port int) bool {
+	conn, err := new(net.Dialer).DialContext(context.Background(), "tcp", loopback(port))
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	_, _ = io.WriteString(conn, "srvr")
+	status, _ := io.ReadAll(conn)
+	return bytes.Contains(status, []byte("Mode: "))
 }

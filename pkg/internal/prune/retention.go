@@ -28,13 +28,13 @@ func Local(ctx context.Context, p *places.Places, when When) error {
 	return errors.WithMessage(retainLocal(ctx, p, when, nil), "local retention")
 }
 
-// Remote applies remote retention, on the same terms as Local.
-func Remote(ctx context.Context, p *places.Places) error {
+// Remote applies remote retention after the upload of a backup, which stays. The terms are those of Local.
+func Remote(ctx context.Context, p *places.Places, uploaded string) error {
 	if general := p.Config.General; general.RemoteStorage == "custom" && remotePolicy(general).active() {
 		log.Warn().Msg("remote retention is left to the commands of remote_storage: custom")
 		return nil
 	}
-	return errors.WithMessage(retainRemote(ctx, p, nil), "remote retention")
+	return errors.WithMessage(retainRemote(ctx, p, uploaded, nil), "remote retention")
 }
 
 // Options are the arguments of "prune".
@@ -47,7 +47,7 @@ type Options struct {
 // Run applies retention on request.
 func Run(ctx context.Context, p *places.Places, opts Options) error {
 	if opts.Remote {
-		if err := retainRemote(ctx, p, opts.DryRun); err != nil {
+		if err := retainRemote(ctx, p, "", opts.DryRun); err != nil {
 			return err
 		}
 	}
@@ -98,7 +98,7 @@ func retainLocal(ctx context.Context, p *places.Places, when When, plan io.Write
 	})
 }
 
-func retainRemote(ctx context.Context, p *places.Places, plan io.Writer) error {
+func retainRemote(ctx context.Context, p *places.Places, uploaded string, plan io.Writer) error {
 	cfg := p.Config.General
 	rules := remotePolicy(cfg)
 	if !rules.active() && plan == nil {
@@ -108,10 +108,10 @@ func retainRemote(ctx context.Context, p *places.Places, plan io.Writer) error {
 	if err != nil {
 		return err
 	}
-	verdicts, err := inv.judgeRemote(rules)
+	verdicts, err := inv.judgeRemote(rules, uploaded)
 	if err == nil && cfg.RebaseBeforeRemoveOldRemote {
 		inv.rebaseOffExpiredBases(ctx, verdicts)
-		verdicts, err = inv.judgeRemote(rules)
+		verdicts, err = inv.judgeRemote(rules, uploaded)
 	}
 	if err != nil {
 		return err
@@ -122,7 +122,7 @@ func retainRemote(ctx context.Context, p *places.Places, plan io.Writer) error {
 	})
 }
 
-func (inv *inventory) judgeRemote(rules policy) ([]verdict, error) {
+func (inv *inventory) judgeRemote(rules policy, uploaded string) ([]verdict, error) {
 	awaited, err := inv.awaited()
 	if err != nil {
 		return nil, err
@@ -143,7 +143,7 @@ func (inv *inventory) judgeRemote(rules policy) ([]verdict, error) {
 			c.pinned = "the base of " + awaited[e.Name] + ", which is not uploaded yet"
 		case e.Meta == nil:
 			c.pinned = "broken, and left to clean_remote_broken"
-		case inv.uploadedLast(e):
+		case e.Name == uploaded || inv.uploadedLast(e): // a store's clock may give two uploads the same second
 			c.pinned = "uploaded last" // or an upload of an old backup would succeed and leave nothing
 		}
 		backups[i] = c

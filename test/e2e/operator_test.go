@@ -1,0 +1,152 @@
+package e2e
+
+import (
+	"bytes"
+	"crypto/tls"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"net"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/creack/pty"
+	"github.com/stretchr/testify/require"
+
+	"clickhouse-backup/test/harness"
+	"clickhouse-backup/test/s3proxy"
+)
+
+func TestDoctorNamesTheFaultAndLeavesNothing(t *testing.T) {
+	e := withOneTable(t)
+	require.NotContains(t, e.Must("doctor").Stdout, "failed")
+	require.Empty(t, e.Root.Keys(""))
+	requireBackups(e, "local")
+
+	for variable, want := range map[string]string{
+		fmt.Sprintf("CLICKHOUSE_PORT=%d", harness.FreePort(t)): `failed +connection: .*\n +Start the server`,
+		fmt.Sprintf("CLICKHOUSE_PORT=%d", e.Server.HTTPPort):   `failed +connection: .*no native protocol`,
+		"CLICKHOUSE_PASSWORD=wrong":                            `failed +connection: .*\n +Correct clickhouse.username`,
+		"CLICKHOUSE_DISK_MAPPING=default:" + t.TempDir():       `failed .*db\.t is not visible here`,
+		"S3_BUCKET=absent":                                     `failed +store`,
+	} {
+		require.Regexp(t, want, e.With(variable).Exit(1, "doctor").Stdout)
+	}
+	e.Proxy.Add(s3proxy.Rule{Op: s3proxy.Put, Do: s3proxy.Forbidden})
+	require.Regexp(t, `failed +store write`, e.Exit(1, "doctor").Stdout)
+}
+
+func TestProgressBarShowsOnATerminalOnly(t *testing.T) {
+	e := withOneTable(t)
+	require.NotContains(t, e.Must("create_remote", "piped").Stderr, "\r")
+
+	screen, terminal, err := pty.Open()
+	require.NoError(t, err)
+	defer screen.Close()
+	require.NoError(t, pty.Setsize(terminal, &pty.Winsize{Rows: 24, Cols: 80}))
+	held := e.Proxy.Add(s3proxy.Rule{Op: s3proxy.Write, Key: "shadow/", Do: s3proxy.Hang})
+	cmd := e.Command("create_remote", "shown")
+	cmd.Stderr = terminal
+	process := e.StartCommand(cmd)
+	require.NoError(t, terminal.Close())
+	defer time.AfterFunc(20*time.Second, held.Release).Stop()
+
+	bar := regexp.MustCompile(`\[[= ]+\] \d+% `)
+	var shown []byte
+	for buffer := make([]byte, 4096); err == nil; {
+		var n int
+		n, err = screen.Read(buffer)
+		if shown = append(shown, buffer[:n]...); bar.Match(shown) {
+			held.Release()
+		}
+	}
+	require.Zero(t, process.Wait().Code)
+	require.Regexp(t, bar, string(shown))
+	require.NotRegexp(t, bar, string(shown[bytes.LastIndex(shown, []byte("\x1b[")):]), "the bar is erased")
+}
+
+func TestFailureEndsInOneLine(t *testing.T) {
+	e := withOneTable(t)
+	e.Must("create", "b1")
+	for _, c := range []struct{ variable, args, want string }{
+		{"A=", "restore absent", "is not found on local storage"},
+		{"A=", "download absent", "is not found on remote storage"},
+		{"A=", "create --tables=no.such b2", "no tables for backup"},
+		{"A=", "restore b1 --tabels=db.t", "did you mean --table"},
+		{"A=", "creat b2", "create"},
+		{"CLICKHOUSE_PASSWORD=wrong", "create b2", "connect to ClickHouse"},
+		{"S3_SECRET_KEY=wrong", "upload b1", "SignatureDoesNotMatch"},
+		{"UPLOAD_CONCURRENCY=many", "upload b1", "UPLOAD_CONCURRENCY"},
+		{"REMOTE_STORAGE=none", "upload b1", "remote_storage"},
+	} {
+		result := e.With(c.variable, "LOG_LEVEL=error").Exit(1, strings.Fields(c.args)...)
+		requireLines(t, result.Stderr, timeCell+`\.\d+ FTL \S+ > error=.*`+c.want+".*")
+	}
+	require.Greater(t, strings.Count(e.With("LOG_LEVEL=debug").Exit(1, "restore", "absent").Stderr, "pkg/command"), 1, "the stack")
+}
+
+func TestSecretsStayOutOfTheLog(t *testing.T) {
+	const secret = "s3cr3t"
+	e := withOneTable(t).With("LOG_LEVEL=debug", "CLICKHOUSE_DEBUG=true", "S3_DEBUG=true", "CLICKHOUSE_LOG_SQL_QUERIES=true",
+		"ENCRYPTION_PASSPHRASE="+secret+"-phrase")
+	closed := fmt.Sprintf("127.0.0.1:%d", harness.FreePort(t))
+	e.SQLf("CREATE TABLE db.bucket (n UInt8) ENGINE = S3('http://%s/bucket/k.csv', 'key', '%s-table', 'CSV')", closed, secret)
+	e.SQLf("CREATE TABLE db.page (n UInt8) ENGINE = URL('http://user:%s-url@%s/', 'CSV')", secret, closed)
+	e.SQLf("CREATE DICTIONARY db.d (n UInt64) PRIMARY KEY n SOURCE(CLICKHOUSE(HOST '127.0.0.1' PORT %d PASSWORD '%s-dict' DB 'db' TABLE 't')) "+
+		"LAYOUT(FLAT()) LIFETIME(0)", e.Server.TCPPort, secret)
+	for _, result := range []harness.Result{
+		e.Must("create_remote", "b1"), e.Must("restore", "--dry-run", "b1"), e.Must("restore", "b1"),
+		e.With("CLICKHOUSE_PASSWORD=" + secret).Fail("tables"),
+		e.With("S3_SECRET_KEY="+secret).Fail("list", "remote"),
+		e.Fail("list", "--env", "CLICKHOUSE_PASSWORD="+secret),
+		e.With("CLICKHOUSE_PASSWORD="+secret, "S3_SECRET_KEY="+secret).Fail("doctor"),
+		e.WithYAML("clickhouse: {password: [" + secret + "]}").Fail("list"),
+		e.With("CALLBACK_URL=http://user:"+secret+"@"+closed+"/?token="+secret, "RETRIES_ON_FAILURE=0").Run("create", "b2"),
+	} {
+		require.NotEmpty(t, result.Stderr)
+		for line := range strings.Lines(result.Stdout + result.Stderr) {
+			require.NotContains(t, line, secret, result.Args)
+			require.NotContains(t, line, e.S3.SecretKey, result.Args)
+		}
+	}
+}
+
+// The engine has no secure port, so TLS ends in a relay in front of it.
+func TestClickHouseOverTLS(t *testing.T) {
+	e := withOneTable(t)
+	issuer := httptest.NewTLSServer(nil) // for its certificate, which names 127.0.0.1
+	issuer.Close()
+	authority := filepath.Join(t.TempDir(), "ca.pem")
+	require.NoError(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw}), 0o644))
+	listener, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: issuer.TLS.Certificates, MinVersion: tls.VersionTLS12})
+	require.NoError(t, err)
+	defer listener.Close()
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			server, err := new(net.Dialer).DialContext(t.Context(), "tcp", net.JoinHostPort(e.Server.Host, strconv.Itoa(e.Server.TCPPort)))
+			if err != nil {
+				return
+			}
+			for _, pair := range [][2]net.Conn{{client, server}, {server, client}} {
+				go func() {
+					defer pair[0].Close()
+					_, _ = io.Copy(pair[0], pair[1])
+				}()
+			}
+		}
+	}()
+
+	require.Contains(t, e.With("CLICKHOUSE_SECURE=true").Exit(1, "tables").Stderr, "tls")
+	secure := e.With("CLICKHOUSE_SECURE=true", fmt.Sprintf("CLICKHOUSE_PORT=%d", listener.Addr().(*net.TCPAddr).Port))
+	require.Contains(t, secure.Exit(1, "tables").Stderr, "certificate")
+	secure.With("CLICKHOUSE_SKIP_VERIFY=true").Must("tables")
+	trusting := secure.With("CLICKHOUSE_TLS_CA=" + authority)
+	trusting.Must("create_remote", "b1")
+	requireRestores(trusting, "b1", e.Snapshot())
+}
