@@ -63,10 +63,10 @@ func (c *Config) nearestKey(section, name string) string {
 	elsewhere := ""
 	for _, k := range c.keys() {
 		owner, short, _ := strings.Cut(k.name, ".")
-		switch {
-		case section == "":
+		switch section {
+		case "":
 			siblings = append(siblings, owner)
-		case section == owner:
+		case owner:
 			siblings = append(siblings, short)
 		}
 		if short == name && elsewhere == "" {

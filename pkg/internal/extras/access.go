@@ -216,7 +216,7 @@ func (p *accessPlan) apply(ctx context.Context) error {
 	}{{p.relink, accessObject.put}, {p.remove, accessObject.remove}, {p.put, accessObject.put}} {
 		for _, object := range step.objects {
 			if err := step.do(object, ctx); err != nil {
-				return errors.WithMessage(err, object.AccessEntity.String())
+				return errors.WithMessage(err, object.String())
 			}
 		}
 	}
