@@ -69,7 +69,7 @@ func TestClusterOfTwoShards(t *testing.T) {
 	require.Contains(t, one.Exit(1, line("restore_remote", "next")...).Stderr, "--shards 2")
 	require.Contains(t, one.Exit(1, line("verify", "--level=deep", "next")...).Stderr, "shard 2 failed")
 	one.Proxy.Heal()
-	for _, flag := range []string{"--shards=2", "--rm"} {
+	for _, flag := range []string{"--shards=2", "--shards=1,2"} {
 		one.Must(line("restore_remote", flag, "next")...)
 		one.RequireRows(want[0])
 		two.RequireRows(want[1])

@@ -51,6 +51,12 @@ func holdRequest(e *harness.Env, api *harness.API, rule s3proxy.Rule, code int, 
 	return id, held
 }
 
+// createDamaged makes a local backup whose upload is partial.
+func createDamaged(t *testing.T, e *harness.Env, backup string) {
+	e.Must("create", backup)
+	replaceLocalFile(t, localPath(e, backup, "shadow/shop/events/default/1_*/data.bin"), flipMiddleBit)
+}
+
 func TestServerLocksAndKills(t *testing.T) {
 	e := harness.New(t)
 	want := e.LoadShop(0)
@@ -78,7 +84,6 @@ func TestServerLocksAndKills(t *testing.T) {
 	require.Equal(t, []string{"cancel", "canceled from API /backup/kill"}, []string{row.Status, row.Error})
 	require.Equal(t, "cancel", nextCall()["status"])
 	require.False(t, e.Remote.Has("b1/metadata.json"))
-	require.EqualValues(t, 1, api.Metrics()["number_backups_remote_broken"])
 
 	e.Proxy.Heal()
 	api.Send(200, "POST /backup/upload/b1?resume&wait=1", "")
@@ -95,6 +100,7 @@ func TestServerInParallelStillLocksEachName(t *testing.T) {
 	require.DirExists(t, e.Local("b1"))
 	api.Act(200, `kill "create_remote b1"`)
 	api.Await("cancel", id)
+	api.Until("the metrics to show what the kill left", func() bool { return api.Metrics()["number_backups_remote_broken"] == 1 })
 }
 
 func TestServerShowsProgress(t *testing.T) {
@@ -242,10 +248,10 @@ func TestServerMetrics(t *testing.T) {
 		"successful_deletes": 1, "number_backups_local": 0, "last_backup_size_local": 0})
 	require.InDelta(t, 0, got["last_verified_backup_age_seconds"], 60)
 
-	e.Proxy.Add(s3proxy.Rule{Op: s3proxy.Write, Key: "shadow/shop/events/", Do: s3proxy.Forbidden})
-	api.Send(500, "POST /backup/create_remote?name=b2&wait=1", "")
-	requireMetrics(map[string]float64{"failed_create_remotes": 1, "last_upload_status": 0, "number_backups_remote": 2,
-		"last_backup_size_remote": got["last_backup_size_remote"]})
+	createDamaged(t, e, "b2")
+	api.Send(500, "POST /backup/upload/b2?wait=1", "")
+	requireMetrics(map[string]float64{"failed_uploads": 1, "last_upload_status": 0, "number_backups_remote": 2,
+		"number_backups_remote_partial": 1, "last_backup_size_remote": got["last_backup_size_remote"]})
 
 	api.Kill()
 	api = e.With("API_COMPLETE_RESUMABLE_AFTER_RESTART=false").Serve()

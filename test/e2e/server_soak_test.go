@@ -99,7 +99,7 @@ func TestServerSoak(t *testing.T) {
 
 	e.RequireRows(want)
 	require.Len(t, api.Rows(200, "GET /backup/list"), 2)
-	require.Less(t, after.heap, before.heap+512<<10)
+	require.Less(t, after.heap, before.heap+256<<10)
 	require.LessOrEqual(t, after.goroutines, before.goroutines)
 	require.LessOrEqual(t, after.files, before.files)
 	require.Positive(t, min(before.heap, before.goroutines, before.files))

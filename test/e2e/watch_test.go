@@ -59,15 +59,18 @@ func TestWatchPicksUpItsChainAfterAKill(t *testing.T) {
 func TestWatchGoesOnAfterFailures(t *testing.T) {
 	e, next := watchEnv(t)
 	want := e.LoadShop(0)
+	quiet, partial := e.With("CALLBACK_URL="), "s01-full-20200101000000.000"
+	createDamaged(t, quiet, partial)
+	quiet.Exit(3, "upload", partial)
 	e.Proxy.Add(s3proxy.Rule{Op: s3proxy.Write, Key: "shadow/shop/events/", Do: s3proxy.Forbidden})
 	watch := e.Start("watch", "--watch-interval=500ms", "--full-interval=1h", "--verify")
-	require.Contains(t, next("error"), "full")
+	require.Contains(t, next("error"), "full", "a partial backup is no base")
 	require.Contains(t, next("error"), "full", "a failed backup is no base")
 	e.Proxy.Heal()
 	full := next("success")
 	watch.Kill()
 	require.Empty(t, e.Metadata(full).RequiredBackup)
-	requireRestores(e.With("CALLBACK_URL="), full, want)
+	requireRestores(quiet, full, want)
 }
 
 func TestWatchOnAScheduleRebasesAndDeletesThePreviousCycle(t *testing.T) {

@@ -31,6 +31,9 @@ func (in *instance) measure(ctx context.Context, cfg *config.Config, cmd *Comman
 	finish(err == nil)
 	remote := traits.changesRemote && cmd.Location != catalog.Local
 	backups := in.refresh(ctx, cfg, remote)
+	if ctx.Err() != nil { // a kill does not wait for the listing
+		in.spawn(func() { in.refresh(in.ctx, cfg, remote) })
+	}
 	if b, listed := subject(cmd, backups); listed && err == nil {
 		if strings.HasPrefix(cmd.Name, "create") {
 			in.metrics.AddFailedParts(b.Meta.BrokenParts)

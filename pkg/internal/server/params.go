@@ -62,7 +62,7 @@ var (
 func toggles(names ...string) []param {
 	params := make([]param, len(names))
 	for i, name := range names {
-		params[i] = param{name: name}
+		params[i] = param{name: name, kind: toggle}
 	}
 	return params
 }
