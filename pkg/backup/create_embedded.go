@@ -25,11 +25,16 @@ func (c *creator) captureEmbedded(ctx context.Context, plan *createPlan) (_ []*s
 		return nil, errors.New("--skip-projections does not work with clickhouse.use_embedded_backup_restore")
 	}
 	// The server saves an inner table's rows under the name of its view.
-	sources := slices.DeleteFunc(slices.Clone(plan.sources), func(s *source) bool { return strings.HasPrefix(s.doc.Table, ".inner") })
-	tables, err := c.nativeTables(ctx, sources)
+	sources := slices.DeleteFunc(slices.Clone(plan.sources), isInner)
+	tables, err := c.nativeTables(ctx, plan.sources)
 	if c.meta.Tags = metadata.TagEmbedded; err != nil || len(tables) == 0 {
 		return sources, err
 	}
+	defer func() {
+		if err == nil {
+			err = c.confirmUnaltered(ctx, plan.sources)
+		}
+	}()
 	if c.cfg.ClickHouse.EmbeddedBackupDisk == "" {
 		return sources, c.backUpToStore(ctx, tables)
 	}
@@ -53,6 +58,19 @@ func (c *creator) captureEmbedded(ctx context.Context, plan *createPlan) (_ []*s
 	return sources, c.leaveToBase(ctx, sources)
 }
 
+func isInner(s *source) bool { return strings.HasPrefix(s.doc.Table, ".inner") }
+
+// confirmUnaltered makes sure that the saved definitions are those under which the server wrote the data.
+func (c *creator) confirmUnaltered(ctx context.Context, sources []*source) error {
+	now, err := c.observe(ctx, changes{})
+	for _, s := range sources {
+		if current, exists := now.byName[s.doc.TableName]; exists && current.Query != s.live.Query {
+			return errors.Errorf("table %s was altered during create: run it again", s.doc.TableName)
+		}
+	}
+	return err
+}
+
 // nativeTables also lets unfinished changes finish, since RESTORE would lose them.
 func (c *creator) nativeTables(ctx context.Context, sources []*source) ([]clickhouse.NativeTable, error) {
 	now, err := c.readChanges(ctx)
@@ -70,7 +88,9 @@ func (c *creator) nativeTables(ctx context.Context, sources []*source) ([]clickh
 		if slices.Contains([]string{"Join", "Set", "File"}, s.live.Engine) && !s.doc.MetadataOnly {
 			s.doc.RowsNotSaved = "BACKUP does not save the engine " + s.live.Engine
 		}
-		tables = append(tables, table)
+		if !isInner(s) {
+			tables = append(tables, table)
+		}
 	}
 	return tables, nil
 }
@@ -98,7 +118,7 @@ func (c *creator) prepareNative(ctx context.Context, s *source, now changes) ([]
 			return nil, err
 		}
 	}
-	if s.doc.Subset = s.partitions.Addressed(); !s.doc.Subset {
+	if s.doc.Subset = s.partitions.Addressed(); !s.doc.Subset || isInner(s) {
 		return nil, nil
 	} else if len(oldest) == 0 {
 		return nil, errors.New("--partitions selects none of its parts, and BACKUP cannot save it so: leave it out with --tables")

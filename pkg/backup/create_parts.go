@@ -134,7 +134,7 @@ func (c *creator) partitionsToFreeze(ctx context.Context, s *source) ([]string, 
 			ids[p.PartitionID] = true
 		}
 	}
-	s.doc.Subset = where != ""
+	s.doc.Subset = s.doc.Subset || where != ""
 	return slices.Sorted(maps.Keys(ids)), err
 }
 

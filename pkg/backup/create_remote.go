@@ -44,7 +44,7 @@ func CreateRemote(ctx context.Context, cfg *config.Config, opts CreateRemoteOpti
 	name := cmp.Or(opts.Name, layout.DefaultName(time.Now()))
 	return withRetention(ctx, cfg, name, opts.DryRun != nil, func(p *places.Places, b *local.Backup) (*UploadResult, error) {
 		opts.Name = b.Name
-		made, err := alreadyMade(cfg, b, opts)
+		made, err := alreadyMade(ctx, p, b, opts)
 		if err != nil {
 			return nil, err
 		}
@@ -61,16 +61,31 @@ func CreateRemote(ctx context.Context, cfg *config.Config, opts CreateRemoteOpti
 }
 
 // alreadyMade reports whether b is what an unfinished run of the same command made.
-func alreadyMade(cfg *config.Config, b *local.Backup, opts CreateRemoteOptions) (bool, error) {
-	hollow, hollowErr := b.SourceDeleted()
-	complete, completeErr := fsutil.Exists(b.Path(layout.Metadata))
-	begun, begunErr := b.UploadUnfinished()
-	line, lineErr := b.Pending("create_remote")
-	if err := fsutil.First(hollowErr, completeErr, begunErr, lineErr); err != nil || !complete {
+func alreadyMade(ctx context.Context, p *places.Places, b *local.Backup, opts CreateRemoteOptions) (bool, error) {
+	line, err := b.Pending("create_remote")
+	if err != nil || !slices.Equal(line, opts.line()) {
 		return false, err
 	}
-	same := slices.Equal(line, opts.line())
-	return same && (hollow || begun && (opts.Resume || cfg.General.UseResumableState)), nil
+	made, err := b.ReadMetadata()
+	if errors.Is(err, local.ErrNotFound) {
+		return false, nil
+	}
+	hollow, hollowErr := b.SourceDeleted()
+	begun, begunErr := b.UploadUnfinished()
+	resumes := opts.Resume || p.Config.General.UseResumableState
+	if err := fsutil.First(err, hollowErr, begunErr); err != nil || hollow || begun || !resumes || custom.Active(p.Config) {
+		return hollow || begun && resumes, err
+	}
+	// That run may have ended between its commit and the end of retention.
+	repo, err := p.Remote(ctx)
+	if err != nil {
+		return false, err
+	}
+	stored, err := repo.Metadata(ctx, b.Name)
+	if errors.Is(err, remote.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil && stored.CreationDate.Equal(made.CreationDate), err
 }
 
 func createForUpload(ctx context.Context, p *places.Places, b *local.Backup, opts CreateRemoteOptions) error {

@@ -101,7 +101,10 @@ func withRetention(ctx context.Context, cfg *config.Config, name string, dryRun 
 	if err = prune.Remote(ctx, p, b.Name); err == nil {
 		err = prune.Local(ctx, p, prune.AfterUpload)
 	}
-	return result, errors.WithMessagef(err, "%s is uploaded, but retention failed", b.Name)
+	if err != nil {
+		return result, errors.WithMessagef(err, "%s is uploaded, but retention failed", b.Name)
+	}
+	return result, b.ClearPending("create_remote")
 }
 
 // uploader is one attempt at an upload.

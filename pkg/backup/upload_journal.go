@@ -90,6 +90,10 @@ func (u *uploader) loadJournal(j *uploadJournal) error {
 	} else if change != "" {
 		log.Warn().Str("backup", u.opts.Name).Msgf("%s, so the upload starts again", change)
 	}
+	if j.fresh && u.hollow && (u.repo.Keys.Enabled() || u.published != nil && u.published.Meta.Encryption != nil) {
+		return errors.New("the store holds the only copy of files that --delete-source removed, and without its journal an encrypted upload cannot go on: " +
+			"keep what is there, and make a new backup under another name")
+	}
 	if j.fresh {
 		if j.encryption, err = u.repo.Keys.New(); err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/pkg/errors"
 
@@ -37,7 +38,7 @@ func (u *uploader) checkName(ctx context.Context) (_ *metadata.Backup, err error
 		return nil, fmt.Errorf("'%s' %w: add --resume to check or complete it", name, errNameTaken)
 	case b.Meta.HasTag(metadata.TagPartial):
 		u.published = b
-		return nil, nil
+		return nil, u.checkCovers(ctx, b)
 	case fault != nil:
 		return nil, fmt.Errorf("'%s' %w, damaged (try verify --repair): %w", name, errNameTaken, fault)
 	}
@@ -46,6 +47,28 @@ func (u *uploader) checkName(ctx context.Context) (_ *metadata.Backup, err error
 		err = fmt.Errorf("'%s' %w, without %s: delete it first", name, errNameTaken, lacks)
 	}
 	return b.Meta, err
+}
+
+// checkCovers keeps a narrower upload from replacing what a partial backup has published.
+func (u *uploader) checkCovers(ctx context.Context, partial *remote.Backup) error {
+	planned := map[metadata.TableName]*metadata.Table{}
+	for _, t := range u.plan.tables {
+		planned[t.doc.TableName] = t.doc
+	}
+	for _, name := range slices.Concat(partial.Meta.Tables, partial.Meta.MissingTables) {
+		covered := planned[name] != nil
+		if covered && partial.Exact && !slices.Contains(partial.Meta.MissingTables, name) {
+			stored, err := partial.Outline(ctx, name)
+			if err != nil {
+				return err
+			}
+			covered = planned[name].Holds(stored)
+		}
+		if !covered {
+			return fmt.Errorf("'%s' %w, partial, and this upload would take %s out of it: repeat the first upload's selection, or delete it", partial.Name, errNameTaken, name)
+		}
+	}
+	return nil
 }
 
 func (u *uploader) resumes() bool {

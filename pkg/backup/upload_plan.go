@@ -36,6 +36,8 @@ type uploadPlan struct {
 	tables []*tableUpload
 	// extras are the bundles and definitions, without which nothing is published.
 	extras []*job
+	// narrowed is set if a part or a bundle of the local backup is left out.
+	narrowed atomic.Bool
 }
 
 // tableUpload is one table's share of the plan.
@@ -108,7 +110,13 @@ func (u *uploader) makePlan(ctx context.Context) (p *uploadPlan, err error) {
 		t.document = &job{Unit: pack.Unit{Key: layout.ForTable(doc.TableName).Document()}, table: t, document: doc.Encode}
 		p.tables = append(p.tables, t)
 	}
-	return p, u.planExtras(p, filter)
+	if err := u.planExtras(p, filter); err != nil || !u.opts.DeleteSource {
+		return p, err
+	}
+	if len(p.tables) < len(p.source.Tables) || p.narrowed.Load() {
+		return nil, errors.New("--delete-source would also delete what this upload leaves out: upload all of the backup, or delete it yourself afterwards")
+	}
+	return p, nil
 }
 
 func (u *uploader) selectTables(ctx context.Context, p *uploadPlan, filter *subset.Filter) ([]*metadata.Table, error) {
@@ -143,6 +151,7 @@ func (u *uploader) narrow(ctx context.Context, p *uploadPlan, filter *subset.Fil
 	}
 	doc := whole.Filter(keep)
 	if len(doc.Folders()) < len(whole.Folders())+len(whole.OmittedParts) {
+		p.narrowed.Store(true)
 		doc.Subset, doc.Size = !filter.Schema, map[string]int64{}
 		for _, f := range doc.Folders() {
 			doc.Size[f.Disk] += f.Size
@@ -205,6 +214,7 @@ func (u *uploader) markRequired(ctx context.Context, source *metadata.Backup, do
 func (u *uploader) planExtras(p *uploadPlan, filter *subset.Filter) error {
 	for _, bundle := range layout.Bundles {
 		if !filter.WantsBundle(bundle) {
+			p.narrowed.CompareAndSwap(false, *layout.BundleSize(p.source, bundle) > 0)
 			continue
 		} else if slices.Contains(p.source.OmittedBundles, bundle) {
 			return errors.Errorf("this local copy was downloaded without %s: download all of it first", bundle)

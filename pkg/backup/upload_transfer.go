@@ -3,6 +3,7 @@ package backup
 import (
 	"context"
 	"os"
+	"slices"
 
 	"github.com/pkg/errors"
 
@@ -20,11 +21,16 @@ import (
 // transfer stores jobs from one pool. A unit that fails takes only its table with it, so the error is one that
 // ends the upload: a cancellation, a journal that cannot be written, or a bundle that cannot be stored.
 func (u *uploader) transfer(ctx context.Context, jobs []*job) error {
-	for _, j := range jobs {
-		if len(j.Folders) > 0 {
+	// No unit is sent twice at once. A document follows its table's parts in any case.
+	queued := map[*job]bool{}
+	jobs = slices.DeleteFunc(jobs, func(j *job) bool {
+		again := queued[j]
+		if queued[j] = true; !again && len(j.Folders) > 0 {
 			j.table.left.Add(1)
 		}
-	}
+		return again
+	})
+	jobs = slices.DeleteFunc(jobs, func(j *job) bool { return j.table != nil && j == j.table.document && j.table.left.Load() > 0 })
 	return pool.Each(ctx, u.repo.Writes.Size(), jobs, func(ctx context.Context, j *job) error {
 		if err := u.settle(ctx, j); err != nil {
 			return err
@@ -78,6 +84,11 @@ func (u *uploader) store(ctx context.Context, j *job) (err error) {
 	}
 	if err := u.journal.record(j.Key, stamp, entries); err != nil || !u.opts.DeleteSource {
 		return err
+	}
+	if u.opts.Verify { // while there is still something to repair from
+		if err := u.repo.CheckAllStored(ctx, u.repo.Store, u.opts.Name, entries, true); err != nil {
+			return fsutil.First(err, u.journal.Forget(j.Key))
+		}
 	}
 	return u.unlink(j)
 }

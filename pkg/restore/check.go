@@ -84,6 +84,9 @@ func (r *restorer) checkObject(ctx context.Context, o *object, now contents) err
 			return err
 		}
 	}
+	if o.filled = r.wholeFromEarlierRun(o, now); o.filled {
+		return nil
+	}
 	if r.meta.HasTag(metadata.TagEmbedded) {
 		return r.checkEmbeddedObject(o, now)
 	}

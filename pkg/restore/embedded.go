@@ -12,7 +12,6 @@ import (
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/metadata"
-	"clickhouse-backup/pkg/progress"
 )
 
 // An embedded backup is planned and checked like any other. Only its rows come through the server's RESTORE.
@@ -58,7 +57,7 @@ func (r *restorer) checkEmbeddedObject(o *object, now contents) error {
 	return nil
 }
 
-func (r *restorer) fillEmbedded(ctx context.Context, objects []*object, task *progress.Task) (err error) {
+func (r *restorer) fillEmbedded(ctx context.Context, objects []*object, fillings []*filling) (err error) {
 	var from clickhouse.Destination
 	if r.meta.InStore {
 		from, err = embedded.InStore(ctx, r.places, r.backup.Name)
@@ -70,23 +69,27 @@ func (r *restorer) fillEmbedded(ctx context.Context, objects []*object, task *pr
 		defer func() { err = fsutil.First(err, folder.Remove()) }()
 		from, err = folder.Destination, r.layOut(folder, objects)
 	}
-	for i := 0; i < len(objects) && err == nil; i++ {
-		err = errors.WithMessagef(r.restoreNatively(ctx, objects[i], from), "table %s", objects[i].target)
-		for _, f := range objects[i].doc.Folders() {
-			task.Add(f.Size)
-		}
+	for i := 0; i < len(fillings) && err == nil; i++ {
+		err = errors.WithMessagef(r.restoreNatively(ctx, fillings[i], from), "table %s", fillings[i].target)
 	}
 	return err
 }
 
-func (r *restorer) restoreNatively(ctx context.Context, o *object, from clickhouse.Destination) error {
-	if o.partitions.Addressed() && len(o.parts) == 0 {
+func (r *restorer) restoreNatively(ctx context.Context, f *filling, from clickhouse.Destination) error {
+	o := f.object
+	if o.filled || o.partitions.Addressed() && len(o.parts) == 0 {
 		return nil
 	}
 	if err := r.dropPartitions(ctx, o); err != nil {
 		return err
 	}
-	return r.ch.NativeRestore(ctx, o.doc.TableName, o.target, from, o.partitions.Addressed())
+	if err := r.ch.NativeRestore(ctx, o.doc.TableName, o.target, from, o.partitions.Addressed()); err != nil {
+		return err
+	}
+	for _, folder := range o.doc.Folders() {
+		f.task.Add(folder.Size)
+	}
+	return r.recordWhole(f)
 }
 
 // layOut links the backup's files to where the server wrote them.

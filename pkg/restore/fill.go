@@ -55,7 +55,7 @@ func (r *restorer) fill(ctx context.Context, objects []*object) (err error) {
 		return err
 	}
 	if r.meta.HasTag(metadata.TagEmbedded) {
-		err = r.fillEmbedded(ctx, objects, task)
+		err = r.fillEmbedded(ctx, objects, fillings)
 	} else {
 		err = r.fillTables(ctx, fillings)
 	}

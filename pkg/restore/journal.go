@@ -44,6 +44,8 @@ type entry struct {
 	// Rows and LastBlock describe the table before the first attach, or when it was finished.
 	Rows      uint64 `json:"rows,omitempty"`
 	LastBlock int64  `json:"last_block,omitempty"`
+	// Whole is set once a table that is filled in one step has all its data.
+	Whole bool `json:"whole,omitempty"`
 	// Mutations counts the replayed mutations that were begun.
 	Mutations int `json:"mutations,omitempty"`
 	// Unloaded is set while the restore has the table detached.

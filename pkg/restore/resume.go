@@ -216,3 +216,20 @@ func (r *restorer) finishJournal(ctx context.Context) error {
 	}
 	return fsutil.First(r.journal.put(entries...), r.journal.forget(others))
 }
+
+// recordWhole notes that a table which is filled in one step has been. Without --data the next run replaces it anyway.
+func (r *restorer) recordWhole(f *filling) error {
+	if r.opts.wantsSchema() {
+		return nil
+	}
+	e := r.journal.get(f.target)
+	e.State, e.Whole, e.Instance, e.Selection = stateStaged, true, instanceOf(f.folders), r.selectionOf(f.object)
+	return r.journal.put(e)
+}
+
+// wholeFromEarlierRun reports whether an interrupted run of this restore has called recordWhole for the table.
+func (r *restorer) wholeFromEarlierRun(o *object, now contents) bool {
+	e := r.journal.unfinished(o.target)
+	return e != nil && e.Whole && !r.opts.wantsSchema() && (now.rows > 0 || !o.existing.HasParts()) &&
+		e.Selection == r.selectionOf(o) && e.Instance == instanceOf(r.server.dataFolders(o.existing))
+}

@@ -2,9 +2,11 @@ package restore
 
 import (
 	"context"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/pkg/errors"
@@ -22,6 +24,8 @@ import (
 
 // stagingDir lies in a table's folder. The server ignores it, and clears it away in a MergeTree table.
 const stagingDir = "tmp_restore"
+
+var errInserted = errors.New("rows were inserted during the restore: stop the inserts, and restore it again")
 
 var mutationFile = regexp.MustCompile(`^mutation_\d+\.txt$`)
 
@@ -69,14 +73,13 @@ func (r *restorer) holdsSameFiles(ctx context.Context, o *object) (bool, error) 
 }
 
 func (r *restorer) fillFromSidecars(ctx context.Context, f *filling) error {
+	load := r.loadFiles
+	if f.live.HasParts() {
+		load = r.loadChanges
+	}
 	if f.filled {
 		log.Warn().Msgf("table %s has the backup's files already, and gets no second copy of the rows", f.target)
-		return nil
-	}
-	if !f.live.HasParts() {
-		return r.loadFiles(ctx, f)
-	}
-	if err := r.loadChanges(ctx, f); err != nil {
+	} else if err := load(ctx, f); err != nil {
 		return err
 	}
 	if len(f.doc.Mutations) == 0 {
@@ -137,19 +140,42 @@ func (r *restorer) loadFiles(ctx context.Context, f *filling) error {
 		return errors.New("its folder is not on a plain local disk that is visible here")
 	}
 	moves, err := r.stageFiles(f, sidecar, folder, func(string) bool { return true })
+	// RocksDB has files even when it is empty, so only the server can tell, and only before the table is detached.
+	rocks := f.live.Engine == "EmbeddedRocksDB"
+	if err == nil && rocks {
+		var hasRows bool
+		if hasRows, err = r.ch.HasRows(ctx, f.target); hasRows {
+			err = errInserted
+		}
+	}
 	if err == nil && len(moves) > 0 {
 		err = r.whileDetached(ctx, f.object, func() error {
-			entries, err := os.ReadDir(folder)
-			for _, entry := range entries {
-				if !entry.IsDir() {
-					err = fsutil.First(err, os.Remove(filepath.Join(folder, entry.Name())))
-				}
+			if err := clearFiles(folder, rocks); err != nil {
+				return err
 			}
-			return fsutil.First(errors.WithStack(err), carryOut(moves))
+			return carryOut(moves)
 		})
+	}
+	if err == nil && rocks { // it changes its files as it opens them, so holdsSameFiles cannot know it
+		err = r.recordWhole(f)
 	}
 	f.task.Add(sidecar.Size)
 	return fsutil.First(err, removeAll(filepath.Join(folder, stagingDir)))
+}
+
+// clearFiles removes the files of an empty table. Unless it is known to be empty, one with content is an error.
+func clearFiles(folder string, knownEmpty bool) error {
+	entries, err := os.ReadDir(folder)
+	entries = slices.DeleteFunc(entries, fs.DirEntry.IsDir)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err != nil || info.Size() > 0 && entry.Name() != "sizes.json" && !knownEmpty {
+			return fsutil.First(err, errInserted)
+		}
+	}
+	for _, entry := range entries {
+		err = fsutil.First(err, os.Remove(filepath.Join(folder, entry.Name())))
+	}
+	return errors.WithStack(err)
 }
 
 // loadChanges fills a MergeTree table with parts under their own names, which is what mutations and patches refer to.
@@ -179,9 +205,12 @@ func (r *restorer) loadChanges(ctx context.Context, f *filling) error {
 	}
 	return r.whileDetached(ctx, f.object, func() error {
 		if bare, err := holdsNoParts(f.folders); err != nil || !bare {
-			return fsutil.First(err, errors.New("rows were inserted during the restore: stop the inserts, and restore it again"))
+			return fsutil.First(err, errInserted)
 		}
-		return fsutil.First(carryOut(moves), removeAll(filepath.Join(folder, stagingDir)))
+		if err := carryOut(moves); err != nil {
+			return err
+		}
+		return fsutil.First(r.recordWhole(f), removeAll(filepath.Join(folder, stagingDir)))
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/objectdisk"
+	"clickhouse-backup/pkg/internal/pack"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/internal/remote"
 	"clickhouse-backup/pkg/manifest"
@@ -117,8 +118,12 @@ func (v *verifier) checkExtras(ctx context.Context, b *remote.Backup, survey *re
 	}
 	for _, bundle := range layout.Bundles {
 		unit := units[bundle]
-		if unit == "" {
+		if unit == "" && *layout.BundleSize(b.Meta, bundle) == 0 {
 			continue
+		} else if format, err := pack.FormatNamed(b.Meta.DataFormat); unit == "" {
+			if unit = format.Bundle(bundle); err != nil {
+				return err
+			}
 		}
 		fault := v.checkSums(ctx, b, survey, unit)
 		if fault == nil && (v.Level == Deep || v.Level == Checksum && !b.Exact) {
@@ -211,7 +216,8 @@ func (v *verifier) checkBatches(ctx context.Context, batches []remote.Batch, own
 			}
 		}
 		fault := v.checkBatch(ctx, c.Batch, survey, c.level)
-		if err := v.settle(where, fault, func() error { return v.repair.batch(ctx, c.Batch) }); err != nil || fault != nil {
+		// An exact manifest lists the objects of a part even if its pointers are damaged.
+		if err := v.settle(where, fault, func() error { return v.repair.batch(ctx, c.Batch) }); err != nil || fault != nil && !c.Owner.Exact && v.repair == nil {
 			return err
 		}
 		return v.note(where, v.checkBatchBlobs(ctx, c.Batch, c.level))

@@ -62,6 +62,10 @@ func (v *verifier) repairRemote(ctx context.Context, lock *remote.Lock, twin *lo
 	if v.repair = r; !b.Exact { // a new manifest vouches for every byte, so every byte is read
 		v.Level, v.report.Level, v.SamplePercent, b.OnRead = Deep, Deep, 0, r.revision.Journal.Found
 	}
+	if b.Meta.Encryption != nil && b.Exact { // an interrupted repair leaves new ciphertext of the old size
+		v.Level, v.SamplePercent = map[bool]Level{true: Deep, false: Checksum}[v.Level == Deep], 0
+		v.report.Level = v.Level
+	}
 	known := len(v.report.Problems)
 	tables, err := v.checkContent(ctx, b)
 	if err != nil {

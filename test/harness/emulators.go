@@ -15,7 +15,10 @@ import (
 const (
 	fakeGCSVersion = "v1.56.1"
 	azuriteVersion = "3.35.0"
-	// AzureAccount and AzureKey open the Azure emulator.
+)
+
+// The account of the Azure emulator.
+const (
 	AzureAccount = "testbed"
 	AzureKey     = "dGVzdGJlZC1zZWNyZXQ="
 )

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
 )
 
 const (
@@ -42,7 +43,7 @@ func (b *Backup) UploadRunning() (bool, error) {
 
 // FinishUpload removes the records of an upload that needs no further attempt.
 func (b *Backup) FinishUpload() error {
-	return fsutil.First(b.ClearPending("upload"), b.ClearPending("create_remote"), removeIfPresent(b.Path(peerUploadState)), removeIfPresent(b.JournalPath()))
+	return fsutil.First(b.ClearPending("upload"), removeIfPresent(b.Path(peerUploadState)), removeIfPresent(b.JournalPath()))
 }
 
 // PeerUploadBegun reports whether Altinity's clickhouse-backup has begun an
@@ -60,7 +61,13 @@ func (b *Backup) MarkSourceDeleted() error {
 
 // SourceDeleted reports whether files of this backup exist only in a store. Such
 // a backup must be neither restored, nor made again, nor uploaded afresh.
-func (b *Backup) SourceDeleted() (bool, error) { return fsutil.Exists(b.Path(sourceDeletedFile)) }
+// Once its metadata.json is gone, only its removal is unfinished.
+func (b *Backup) SourceDeleted() (bool, error) {
+	if marked, err := fsutil.Exists(b.Path(sourceDeletedFile)); err != nil || !marked {
+		return false, err
+	}
+	return fsutil.Exists(b.Path(layout.Metadata))
+}
 
 // SetPending records the command line, starting with its command, that finishes
 // the work now beginning on this backup.

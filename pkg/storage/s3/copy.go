@@ -106,6 +106,9 @@ func (s *service) copyInParts(ctx context.Context, t objectstore.Target, source 
 	})
 	if err == nil {
 		err = do(ctx, size, func(ctx context.Context) error { return u.Commit(ctx, transfer.Checksum{}) })
+		if errors.Is(err, objectstore.ErrNoUpload) {
+			return nil // an earlier try may have worked, which the caller's look at the object tells
+		}
 	}
 	if err != nil {
 		ctx, cancel := transfer.CleanUp(ctx)
