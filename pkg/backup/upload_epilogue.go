@@ -33,7 +33,7 @@ func (u *uploader) uploadEpilogue(ctx context.Context) (*metadata.Backup, error)
 	if header.Document, err = meta.Encode(); err != nil {
 		return nil, err
 	}
-	if header.Tables, err = remote.Index(docs); err != nil {
+	if header.Tables, err = remote.Index(meta, docs); err != nil {
 		return nil, err
 	}
 	if u.published != nil {

@@ -62,7 +62,7 @@ func adoptConfig(cfg *config.Config) {
 	for _, warning := range cfg.Warnings() {
 		log.Warn().Msg(warning)
 	}
-	process.LimitMemory(cfg.General.BufferBudget)
+	process.LimitMemory()
 	if err := process.SetNice(cfg.General.CPUNicePriority); err != nil {
 		log.Warn().Err(err).Msg("general.cpu_nice_priority was not applied")
 	}

@@ -118,7 +118,7 @@ func (d *downloader) run(ctx context.Context) error {
 		}
 	}
 	if d.planOnly {
-		return d.writeDocuments(filter, tables)
+		return d.writeDocuments(ctx, filter, tables)
 	}
 	if err := d.fetchBases(ctx); err != nil {
 		return err
@@ -130,7 +130,7 @@ func (d *downloader) run(ctx context.Context) error {
 	if err := d.fetchAll(ctx, filter, tables); err != nil {
 		return err
 	}
-	if err := d.writeDocuments(filter, tables); err != nil {
+	if err := d.writeDocuments(ctx, filter, tables); err != nil {
 		return err
 	}
 	if d.fetched = true; len(d.meta.MissingTables) > 0 {

@@ -2,6 +2,7 @@ package restore
 
 import (
 	"context"
+	"runtime"
 	"slices"
 
 	"github.com/pkg/errors"
@@ -22,7 +23,7 @@ type tableDownload struct {
 // plan reads the documents. A table that only its engine keeps out has its document and no data.
 func (d *downloader) plan(ctx context.Context, filter *subset.Filter) ([]tableDownload, error) {
 	names := slices.DeleteFunc(filter.Candidates(d.meta.Tables), func(n metadata.TableName) bool { return filter.Skip.Table(n.Database, n.Table, "") })
-	docs, err := d.source.Tables(ctx, names)
+	docs, err := d.source.Documents(ctx, names)
 	if err != nil {
 		return nil, err
 	}
@@ -125,21 +126,24 @@ func (d *downloader) fetchNativeFiles(ctx context.Context, tables []*metadata.Ta
 }
 
 // writeDocuments makes the copy complete. It keeps what an earlier download of the same backup has fetched.
-func (d *downloader) writeDocuments(filter *subset.Filter, tables []tableDownload) error {
+func (d *downloader) writeDocuments(ctx context.Context, filter *subset.Filter, tables []tableDownload) error {
 	held := map[metadata.TableName]bool{}
 	ours := d.earlier != nil && d.earlier.Downloaded
 	if ours {
 		held = nameSet(d.earlier.Tables)
 	}
-	for _, t := range tables {
+	err := pool.Each(ctx, runtime.GOMAXPROCS(0), tables, func(_ context.Context, t tableDownload) error {
 		doc, err := d.localDocument(t, held[t.whole.TableName])
 		if err == nil {
 			_, err = d.backup.WriteTable(doc)
 		}
-		if err != nil {
-			return err
-		}
-		held[doc.TableName] = true
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, t := range tables {
+		held[t.whole.TableName] = true
 	}
 	d.meta.Tables = nil
 	for _, name := range d.source.Meta.Tables {

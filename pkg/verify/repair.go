@@ -124,16 +124,18 @@ func (r *repair) sourceTable(name metadata.TableName) (*metadata.Table, error) {
 	return tables[0], nil
 }
 
-// document joins the manifest's outline of a table with the local backup's SQL.
+// document takes the manifest's copy. In an encrypted backup that lacks the SQL, which the local backup has.
 func (r *repair) document(outline *metadata.Table) error {
 	if outline == nil {
 		return errors.New("nothing else records which archives the table has: delete the remote backup and upload it again")
 	}
-	source, err := r.sourceTable(outline.TableName)
-	if err != nil {
-		return err
+	if r.backup.Meta.Encryption != nil {
+		source, err := r.sourceTable(outline.TableName)
+		if err != nil {
+			return err
+		}
+		outline.Query, outline.Mutations = source.Query, source.Mutations
 	}
-	outline.Query, outline.Mutations = source.Query, source.Mutations
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.rewritten = append(r.rewritten, outline)

@@ -136,11 +136,15 @@ func TestDownloadResumesAfterAFailedWrite(t *testing.T) {
 	})
 }
 
-func TestChangedTableDocumentIsRefused(t *testing.T) {
+func TestChangedTableDocumentIsNeverRestored(t *testing.T) {
 	e := harness.New(t).With("RETRIES_ON_FAILURE=1")
 	e.LoadShop(0)
+	const show = "SHOW CREATE TABLE shop.events"
+	want := e.SQL(show)
 	e.Must("create_remote", "--delete-source", "b1")
 	const key = "b1/metadata/shop/events.json"
 	e.Remote.Put(key, bytes.Replace(e.Remote.Get(key), []byte("`value`"), []byte("`walue`"), 1))
-	requireHarmlessFailure(e, "restore_remote", "--rm", "b1")
+	e.Exit(1, "verify", "--level=checksum", "remote", "b1")
+	e.Must("restore_remote", "--rm", "b1") // from the manifest's copy
+	require.Equal(t, want, e.SQL(show))
 }

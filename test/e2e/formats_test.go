@@ -55,7 +55,9 @@ func TestManifestThenMetadataAreWrittenLast(t *testing.T) {
 }
 
 // inChunks makes a part of LoadBlob(11) a multipart upload.
-func inChunks(e *harness.Env) *harness.Env { return e.With(fmt.Sprintf("S3_CHUNK_SIZE=%d", 5<<20)) }
+func inChunks(e *harness.Env) *harness.Env {
+	return e.With(fmt.Sprint("BUFFER_BUDGET=", 20<<20), fmt.Sprint("S3_CHUNK_SIZE=", 5<<20))
+}
 
 func TestLargePartRoundTripsInChunks(t *testing.T) {
 	inFormats(t, []string{"tar", "zstd", "none"}, func(t *testing.T, e *harness.Env) {

@@ -75,7 +75,7 @@ func TestKilledDownloadIsFinished(t *testing.T) {
 	inFormats(t, []string{"tar", "none", "by-size"}, func(t *testing.T, e *harness.Env) {
 		want := e.LoadShop(0)
 		e.Must("create_remote", "--delete-source", "b1")
-		for _, key := range []string{harness.ManifestKey, `events\.json`, holdOrders.Key} {
+		for _, key := range []string{harness.ManifestKey, holdOrders.Key} {
 			e.KillAt(s3proxy.Rule{Op: s3proxy.Get, Key: key, Do: s3proxy.Stall}, "download", "b1")
 			requireHarmlessFailure(e, "restore", "--rm", "b1")
 		}

@@ -1,9 +1,12 @@
 package archive
 
 import (
+	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"io"
+	"math/rand/v2"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -64,4 +67,22 @@ func FuzzRead(f *testing.F) {
 			require.True(t, filepath.IsLocal(name), name)
 		}
 	})
+}
+
+func TestStreamEqualsThatOfTheStandardLibrary(t *testing.T) {
+	random, modified := rand.New(rand.NewPCG(1, 1)), time.Unix(1_700_000_000, 0)
+	var got, want bytes.Buffer
+	ours, err := newMemberWriter(&got, modified)
+	require.NoError(t, err)
+	standard := tar.NewWriter(&want)
+	for i := range 300 {
+		name, content := "p/"+strings.Repeat([]string{"x", "x", "é"}[i%3], 1+i/2), make([]byte, random.IntN(3)*512+random.IntN(2)*random.IntN(512))
+		w, err := ours.add(name, int64(len(content)))
+		require.NoError(t, err)
+		require.NoError(t, standard.WriteHeader(&tar.Header{Name: "/" + name, Size: int64(len(content)), Typeflag: tar.TypeReg, Mode: 0o640, ModTime: modified}))
+		_, err = io.MultiWriter(w, standard).Write(content)
+		require.NoError(t, err)
+	}
+	require.NoError(t, cmp.Or(ours.close(), standard.Close()))
+	require.True(t, bytes.Equal(want.Bytes(), got.Bytes()))
 }

@@ -73,16 +73,14 @@ func (a *Archiver) Write(w io.Writer, name string, modified time.Time, fill func
 		defer func() { err = fsutil.First(err, errors.WithStack(encoder.Close())) }()
 		w = encoder
 	}
-	archive := tar.NewWriter(w)
-	header := tar.Header{Typeflag: tar.TypeReg, Mode: fsutil.FileMode, ModTime: time.Unix(max(modified.Unix(), 0), 0)}
-	err = fill(func(member string, size int64) (io.Writer, error) {
-		header.Name, header.Size = "/"+member, size
-		return archive, errors.WithStack(archive.WriteHeader(&header))
-	})
+	members, err := newMemberWriter(w, modified)
+	if err == nil {
+		err = fill(members.add)
+	}
 	if err != nil {
 		return err
 	}
-	return errors.WithStack(archive.Close())
+	return members.close()
 }
 
 // Receiver is given one file. It need not read all of r.

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/pkg/errors"
 	"golang.org/x/sys/unix"
@@ -17,6 +18,8 @@ import (
 type Dir struct {
 	file *os.File
 	fd   int
+	// foreign is set once a file has turned out to be another user's.
+	foreign atomic.Bool
 }
 
 // OpenDir opens the folder at path.
@@ -75,7 +78,15 @@ type File struct {
 
 // Open opens a file for reading and returns its size.
 func (d *Dir) Open(name string) (File, int64, error) {
-	f, err := d.open(name, unix.O_RDONLY)
+	flags := unix.O_RDONLY
+	if !d.foreign.Load() {
+		flags |= noAccessTime
+	}
+	f, err := d.open(name, flags)
+	if errors.Is(err, unix.EPERM) {
+		d.foreign.Store(true)
+		f, err = d.open(name, unix.O_RDONLY)
+	}
 	if err != nil {
 		return f, 0, err
 	}

@@ -1,12 +1,14 @@
 package objectstore
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/pkg/errors"
@@ -19,9 +21,26 @@ import (
 func Tune(t *http.Transport) {
 	const idle = 256
 	t.Proxy, t.ForceAttemptHTTP2, t.DisableCompression = http.ProxyFromEnvironment, true, true
-	t.DialContext = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+	t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return bulkConn{conn}, nil
+	}
 	t.TLSHandshakeTimeout, t.IdleConnTimeout = 30*time.Second, time.Minute
 	t.MaxIdleConns, t.MaxIdleConnsPerHost = idle, idle
+}
+
+// bulkConn sends a body in pieces that are large and pooled, where net.TCPConn would allocate a small one.
+type bulkConn struct{ net.Conn }
+
+var pieces = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+
+func (c bulkConn) ReadFrom(body io.Reader) (int64, error) {
+	piece := pieces.Get().(*[256 << 10]byte)
+	defer pieces.Put(piece)
+	return io.CopyBuffer(struct{ io.Writer }{c.Conn}, body, piece[:])
 }
 
 // NewClient returns a client that follows no redirect, and logs each request if debug is set.

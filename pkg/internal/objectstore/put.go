@@ -69,6 +69,9 @@ func (s *Store) Put(ctx context.Context, key string, src storage.Source) (storag
 
 // chunkSize picks the size of an object's chunks before its first byte, as some services want them equal.
 func (l Limits) chunkSize(hint, budget int64) int64 {
+	if hint <= budget/4 { // one request, in place of three or more
+		return max(l.ChunkSize, (hint+mebibyte-1)/mebibyte*mebibyte)
+	}
 	size := max(l.ChunkSize, min(hint/int64(max(l.WantedChunks, 1))+1, budget/4), hint/int64(l.steadyChunks())+1)
 	if size == l.ChunkSize {
 		return size

@@ -102,7 +102,7 @@ func (r *Revision) Commit(ctx context.Context, meta metadata.Backup, all, change
 	if header.Document, err = meta.Encode(); err != nil {
 		return err
 	}
-	if header.Tables, err = remote.Index(all); err != nil {
+	if header.Tables, err = remote.Index(&meta, all); err != nil {
 		return err
 	}
 	if err := r.lock.UploadManifest(ctx, r.Journal, header, r.scratch); err != nil {

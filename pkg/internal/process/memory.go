@@ -9,14 +9,14 @@ import (
 	"runtime/metrics"
 )
 
-// overhead is the room for stacks, connections and metadata beside the transfer buffers.
-const overhead = 64 << 20
+// overhead is the room for stacks, connections and metadata. The transfer buffers lie outside the heap.
+const overhead = 40 << 20
 
-// LimitMemory makes the collector keep the process near bufferBudget, unless GOMEMLIMIT says otherwise. The limit
+// LimitMemory makes the collector keep the heap small, unless GOMEMLIMIT says otherwise. The limit
 // follows the live heap upwards: a fixed one would have the collector run without pause on a very large server.
-func LimitMemory(bufferBudget int64) {
+func LimitMemory() {
 	if os.Getenv("GOMEMLIMIT") == "" {
-		followHeap(bufferBudget + overhead)
+		followHeap(overhead)
 	}
 }
 

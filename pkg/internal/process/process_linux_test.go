@@ -32,9 +32,8 @@ func TestPrioritiesReachEveryThreadAndNoOtherProcess(t *testing.T) {
 
 func TestMemoryLimitFollowsTheLiveHeap(t *testing.T) {
 	t.Setenv("GOMEMLIMIT", "")
-	const budget = 1 << 20
-	LimitMemory(budget)
-	require.EqualValues(t, budget+overhead, debug.SetMemoryLimit(-1))
+	LimitMemory()
+	require.EqualValues(t, overhead, debug.SetMemoryLimit(-1))
 	live := make([]byte, 2*overhead)
 	require.Eventually(t, func() bool {
 		runtime.GC()

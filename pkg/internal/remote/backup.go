@@ -141,6 +141,14 @@ func (b *Backup) Tables(ctx context.Context, names []metadata.TableName) ([]*met
 	return pool.Map(ctx, b.repo.Reads.Size(), names, b.Table)
 }
 
+// Documents is Tables without a request for each table, where the manifest holds whole copies.
+func (b *Backup) Documents(ctx context.Context, names []metadata.TableName) ([]*metadata.Table, error) {
+	if b.Meta.Encryption != nil {
+		return b.Tables(ctx, names)
+	}
+	return pool.Map(ctx, b.repo.Reads.Size(), names, b.Outline)
+}
+
 // Table reads one table's document.
 func (b *Backup) Table(ctx context.Context, name metadata.TableName) (table *metadata.Table, err error) {
 	decode := func(data []byte) (err error) {
@@ -157,7 +165,7 @@ func (b *Backup) Table(ctx context.Context, name metadata.TableName) (table *met
 	return table, errors.WithMessagef(err, "table %s", name)
 }
 
-// Outline returns a table's document, perhaps without its SQL. With an exact
+// Outline returns a table's document, without its SQL if the backup is encrypted. With an exact
 // manifest it takes neither a request nor a private key.
 func (b *Backup) Outline(ctx context.Context, name metadata.TableName) (*metadata.Table, error) {
 	if b.Exact {

@@ -47,12 +47,14 @@ type Definitions struct {
 	Functions []metadata.Function `json:"functions"`
 }
 
-// Index returns the manifest's index of tables: their documents without any SQL.
-func Index(tables []*metadata.Table) (map[string][]byte, error) {
+// Index returns the manifest's index of tables: their documents, without any SQL if the backup is encrypted.
+func Index(meta *metadata.Backup, tables []*metadata.Table) (map[string][]byte, error) {
 	index := make(map[string][]byte, len(tables))
 	for _, table := range tables {
 		outline := *table
-		outline.Query, outline.Mutations = "", nil
+		if meta.Encryption != nil {
+			outline.Query, outline.Mutations = "", nil
+		}
 		data, err := json.Marshal(outline)
 		if err != nil {
 			return nil, errors.WithStack(err)

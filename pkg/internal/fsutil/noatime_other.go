@@ -1,0 +1,5 @@
+//go:build !linux
+
+package fsutil
+
+const noAccessTime = 0
