@@ -32,8 +32,12 @@ emulators:
 
 test: test-unit test-e2e
 
+# The race detector compiles all dependencies again. RACE=all includes the packages that need the cloud SDKs.
+IMPORTERS = go list -f '{{.ImportPath}} {{.Deps}} {{.TestImports}}' ./...
+RACED     = $(if $(HAS_CC),$(shell $(IMPORTERS) | grep $(if $(filter all,$(RACE)),.,-vE 'aws-sdk|Azure|google.golang.org/api|clickhouse-go') | cut -d' ' -f1))
 test-unit:
-	$(if $(HAS_CC),CGO_ENABLED=1 $(GO_TEST) -race,$(GO_TEST)) ./...
+	$(if $(RACED),CGO_ENABLED=1 $(GO_TEST) -race $(RACED))
+	$(GO_TEST) ./cmd/clickhouse-backup $(filter-out $(RACED),$(shell go list ./...))
 
 test-e2e: build servers
 	$(IN_TEST) $(GO_TEST) -tags='$(PEER_TAG)' ./...

@@ -36,6 +36,7 @@ var (
 	throttleMiB     = size("throttle", 512, "MiB")
 	memoryFiles     = size("memory", 100_000, "files, and then ten times as many")
 	productionFiles = size("production", 21_700_000, "files")
+	serverFiles     = size("server", 1_000_000, "files")
 	objectCount     = size("objects", 2_000_000, "objects")
 	scalingTables   = size("scaling", 500, "tables; twice as many parts, a 50th as many links, and then ten times each")
 )
@@ -56,7 +57,7 @@ func sections() []section {
 		{"wide", (*bench).wide}, {"bulk", (*bench).bulk}, {"tables", (*bench).tables}, {"parts", (*bench).parts},
 		{"directory", (*bench).directory}, {"list", (*bench).list}, {"encryption", (*bench).encryption},
 		{"throttle", (*bench).throttle}, {"memory", (*bench).memory}, {"scaling", (*bench).scaling},
-		{"objects", (*bench).objects}, {"production", (*bench).production},
+		{"server", (*bench).server}, {"objects", (*bench).objects}, {"production", (*bench).production},
 	}
 }
 

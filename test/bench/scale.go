@@ -2,7 +2,10 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"os"
+	"regexp"
+	"strconv"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -92,6 +95,22 @@ func (b *bench) production() {
 	peak, firstByte := b.ours().uploadAndResume(parts1 + parts2)
 	b.atMost(name+": peak RSS", peak, 150, " MiB")
 	b.atMost(name+": first new byte of a resume", firstByte.Seconds(), 2, " s")
+}
+
+// server takes a live table through create_remote in the REST server, whose peak only Linux shows while it runs.
+func (b *bench) server() {
+	loadWide(b.env, serverFiles())
+	t, null := b.ours().onNull()
+	defer t.env.Proxy.Close()
+	api := t.env.Serve()
+	api.Client.Timeout = harness.Patience
+	api.Send(http.StatusOK, "POST /backup/create_remote?name=b&wait=1", "")
+	require.Positive(t.env.T, null.Len())
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", api.PID()))
+	require.NoError(t.env.T, err)
+	peak, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
+	require.NoError(t.env.T, err)
+	b.atMost(fmt.Sprintf("server, create_remote of %d files: peak RSS", serverFiles()), peak/1024, rssGoal, " MiB")
 }
 
 func (b *bench) objects() {
