@@ -139,6 +139,7 @@ func (c *creator) copyObjects(ctx context.Context, sources []*source) error {
 			if err != nil || f.Required || !objectdisk.Holds(c.meta, f.Disk) {
 				return err
 			}
+			disks.Learn(f.Disk, s.doc.Query)
 			size, err := disks.Save(ctx, f.Disk, dir, objects, c.opts.Name, task)
 			total.Add(size)
 			return errors.WithMessagef(err, "part %s", f.Name)

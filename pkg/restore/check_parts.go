@@ -159,7 +159,7 @@ func (r *restorer) checkSpace(ctx context.Context) error {
 		for _, p := range o.parts {
 			disk, err := r.diskFor(chooser, p, disks)
 			if err == nil && objectdisk.Holds(r.meta, p.Disk) {
-				err = r.checkObjectDisk(ctx, disk)
+				err = r.checkObjectDisk(ctx, o, disk)
 			}
 			if err != nil {
 				return errors.WithMessagef(err, "table %s", o.target)

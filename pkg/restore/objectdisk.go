@@ -39,11 +39,12 @@ func (r *restorer) checkObjects(ctx context.Context, table metadata.TableName, f
 }
 
 // checkObjectDisk finds out before the first drop whether a disk can be given objects.
-func (r *restorer) checkObjectDisk(ctx context.Context, disk string) error {
+func (r *restorer) checkObjectDisk(ctx context.Context, o *object, disk string) error {
 	disks, err := r.places.ObjectDisks(ctx)
 	if err != nil {
 		return err
 	}
+	disks.Learn(disk, o.statement.String())
 	return disks.Check(ctx, disk)
 }
 
@@ -57,7 +58,9 @@ func (r *restorer) stageObjectPart(ctx context.Context, f *filling, p *sourcePar
 	if err != nil {
 		return err
 	}
-	return disks.Restore(ctx, src, diskOfStaged(f.folders, p.staged), p.staged, r.repo.Owner)
+	disk := diskOfStaged(f.folders, p.staged)
+	disks.Learn(disk, f.statement.String())
+	return disks.Restore(ctx, src, disk, p.staged, r.repo.Owner)
 }
 
 func diskOfStaged(folders []dataFolder, staged string) string {
@@ -79,5 +82,6 @@ func (r *restorer) discardStaged(ctx context.Context, f *filling, staged string)
 	if err != nil {
 		return err
 	}
+	disks.Learn(disk.Name, f.statement.String())
 	return disks.Discard(ctx, disk.Name, staged)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"clickhouse-backup/pkg/internal/ddl"
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/objectdisk"
@@ -63,12 +64,11 @@ func (r *restorer) chooseFolders(f *filling) error {
 	}
 	disks := diskNames(f.folders)
 	chooser := newDiskChooser(r.repo)
-	if slices.ContainsFunc(disks, func(name string) bool { _, ok := r.repo.Disk(name); return !ok }) {
-		return errors.Errorf("its disks %q came into being with it: run the same command again", disks)
-	}
 	for _, p := range f.parts {
 		disk, err := r.diskFor(chooser, p, disks)
-		if err != nil {
+		if _, known := r.repo.Disk(p.Disk); err != nil && !known && ddl.DiskArguments(f.statement.String()) != nil {
+			return errors.New("the disk that it defines came into being with it: run the same command again")
+		} else if err != nil {
 			return err
 		}
 		name := p.Name

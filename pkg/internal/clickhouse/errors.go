@@ -14,17 +14,14 @@ type Code int32
 
 // The codes that callers tell apart.
 const (
-	CodeUnknownFunction        Code = 46
-	CodeNotImplemented         Code = 48
-	CodeTableAlreadyExists     Code = 57
-	CodeUnknownTable           Code = 60
-	CodeSyntaxError            Code = 62
-	CodeUnknownDatabase        Code = 81
-	CodeDirectoryAlreadyExists Code = 84
-	CodeUnknownSetting         Code = 115
-	CodeTableIsDropped         Code = 218
-	CodeSupportIsDisabled      Code = 344
-	CodeAccessDenied           Code = 497
+	CodeNotImplemented     Code = 48
+	CodeTableAlreadyExists Code = 57
+	CodeUnknownTable       Code = 60
+	CodeSyntaxError        Code = 62
+	CodeUnknownDatabase    Code = 81
+	CodeTableIsDropped     Code = 218
+	CodeSupportIsDisabled  Code = 344
+	CodeAccessDenied       Code = 497
 )
 
 // Error is a refusal by the server, on one line and without the statement's secrets.

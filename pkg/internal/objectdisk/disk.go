@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/xml"
 	"net/url"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/pkg/errors"
 
 	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/ddl"
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/internal/serverconfig"
@@ -66,14 +68,17 @@ type Disks struct {
 	// Copies bounds the copies in flight.
 	Copies *pool.Slots
 
-	mu        sync.Mutex
-	buckets   map[string]*bucket
+	mu      sync.Mutex
+	buckets map[string]*bucket
+	// inline are the disks that only tables define.
+	inline    map[string]diskConfig
 	streaming sync.Once
 }
 
 // NewDisks is given the server's data folder, and the function that replaces its macros.
 func NewDisks(cfg *config.Config, dataDir string, expand func(context.Context, string) (string, error)) *Disks {
-	return &Disks{cfg: cfg, dataDir: dataDir, expand: expand, buckets: map[string]*bucket{}, Copies: pool.NewSlots(cfg.General.ObjectDiskServerSideCopyConcurrency)}
+	return &Disks{cfg: cfg, dataDir: dataDir, expand: expand, buckets: map[string]*bucket{}, inline: map[string]diskConfig{},
+		Copies: pool.NewSlots(cfg.General.ObjectDiskServerSideCopyConcurrency)}
 }
 
 // Close closes the buckets.
@@ -82,6 +87,23 @@ func (d *Disks) Close() (err error) {
 		err = fsutil.First(err, b.Close())
 	}
 	return err
+}
+
+// Learn notes the disk(...) in the statement of a table that has parts on disk, if there is one.
+func (d *Disks) Learn(disk, statement string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if _, known := d.inline[disk]; known || d.buckets[disk] != nil {
+		return
+	}
+	var config diskConfig
+	arguments, fields := ddl.DiskArguments(statement), reflect.ValueOf(&config).Elem()
+	for i := range fields.NumField() { // the arguments have the names of the elements
+		if value, given := arguments[fields.Type().Field(i).Tag.Get("xml")]; given && fields.Field(i).Kind() == reflect.String {
+			fields.Field(i).SetString(value)
+		}
+	}
+	d.inline[disk] = config
 }
 
 // Check reports why the bucket of a disk cannot be used, as far as that shows without a request.
@@ -108,7 +130,8 @@ func (d *Disks) open(ctx context.Context, name string) (*bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	var disk diskConfig
+	disk := d.inline[name]
+	name = cmp.Or(string(disk.Below), name)
 	for range len(server.Disks.All) {
 		if i := slices.IndexFunc(server.Disks.All, func(c diskConfig) bool { return c.XMLName.Local == name }); i >= 0 {
 			disk = server.Disks.All[i]
@@ -131,7 +154,7 @@ func (d *Disks) open(ctx context.Context, name string) (*bucket, error) {
 		// Here even the full keys of a pointer leave out the endpoint's folder.
 		cfg.AzureBlob, root, err = azureSettings(d.cfg.AzureBlob, disk, endpoint)
 	case "":
-		err = errors.New("it is not in the server's storage_configuration, and a disk that only a table defines is not supported: skip it with skip_disks")
+		err = errors.New("it is neither in the server's storage_configuration nor in the table's definition: check clickhouse.config_dir, or skip it with skip_disks")
 	default:
 		err = errors.Errorf("its type %s is not supported: skip it with skip_disks, or use use_embedded_backup_restore", kind)
 	}
