@@ -143,3 +143,13 @@ func TestDownloadLinksWhatThisHostHas(t *testing.T) {
 	require.FileExists(t, e.Local("b1", "metadata.json"))
 	e.RequireRows(want)
 }
+
+func TestUploadNeedsNoRightToDelete(t *testing.T) {
+	e := harness.New(t)
+	want := e.LoadShop(0)
+	e.Proxy.Add(s3proxy.Rule{Op: s3proxy.Delete | s3proxy.BatchDelete, Do: s3proxy.Forbidden})
+	require.Contains(t, e.Must("create_remote", "--verify", "b1").Stderr, "refuses to delete .lock")
+	requireRestores(e, "b1", want)
+	e.Remote.Delete("b1/.lock")
+	e.RequireTruth("b1")
+}

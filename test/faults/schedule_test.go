@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"clickhouse-backup/test/harness"
+	"clickhouse-backup/test/s3proxy"
 )
 
 // schedule is one seed's scenario. The seed fixes every choice; the order of concurrent requests still varies.
@@ -99,6 +100,10 @@ func (s *schedule) upload() {
 		return e.Remote.Has("b/metadata.json") && !e.Remote.Has("b/.lock") && e.Metadata("b").Tags == "regular"
 	}, func() { e.Must(args...) })
 
+	// Credentials that may not delete leave the lock behind, which is no failure.
+	if deletes := e.Proxy.Requests(s3proxy.Delete, "b/.lock"); len(deletes) > 0 && deletes[len(deletes)-1].Fault == s3proxy.Forbidden {
+		e.Remote.Delete("b/.lock")
+	}
 	e.RequireTruth("b")
 	require.NoError(s.t, e.Server.RemoveBackups())
 	spoil(e)
