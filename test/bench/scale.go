@@ -104,7 +104,7 @@ func (b *bench) server() {
 	defer t.env.Proxy.Close()
 	api := t.env.Serve()
 	api.Client.Timeout = harness.Patience
-	api.Send(http.StatusOK, "POST /backup/create_remote?name=b&wait=1", "")
+	api.Send(http.StatusCreated, "POST /backup/create_remote?name=b&wait=1", "")
 	require.Positive(t.env.T, null.Len())
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", api.PID()))
 	require.NoError(t.env.T, err)
