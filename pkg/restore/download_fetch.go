@@ -11,6 +11,7 @@ import (
 
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/human"
+	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/objectdisk"
 	"clickhouse-backup/pkg/internal/places"
@@ -138,7 +139,11 @@ func (f *fetcher) checkRoom(ctx context.Context, batches []remote.Batch) error {
 			}
 		}
 		disk, _ := repo.Disk(name)
-		if free, err := fsutil.FreeSpace(disk.Path); err != nil {
+		dir := layout.LocalRoot(disk.Path) // it may be a mount of its own
+		if statOf(dir) == nil {
+			dir = disk.Path
+		}
+		if free, err := fsutil.FreeSpace(dir); err != nil {
 			return err
 		} else if free < need {
 			return errors.Errorf("disk %s has %s of free space, and the download needs %s: free some, or take less with --tables or --partitions",

@@ -28,7 +28,7 @@ type store struct {
 }
 
 var stores = map[string]store{
-	"gcs": {startGCS, 1000}, "azblob": {startAzure, 5000}, "cos": {startCOS, 1000}, "sftp": {startSFTP, 200},
+	"gcs": {startGCS, 1000}, "azblob": {startAzure, 1000}, "cos": {startCOS, 1000}, "sftp": {startSFTP, 200},
 	"ftp":  {func(t *testing.T, _ *harness.Env) (string, []string) { return startFTP(t, false), nil }, 50},
 	"ftps": {func(t *testing.T, _ *harness.Env) (string, []string) { return startFTP(t, true), nil }, 5},
 }

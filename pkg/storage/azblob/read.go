@@ -39,17 +39,17 @@ func (s *service) List(ctx context.Context, prefix string, recursive bool, token
 	}
 	var items []*container.BlobItem
 	var whole bool
-	include := container.ListBlobsInclude{Metadata: true}
+	include, pageSize := container.ListBlobsInclude{Metadata: true}, new(int32(1000))
 	if recursive {
 		var out container.ListBlobsFlatResponse
-		out, err = s.client.NewListBlobsFlatPager(&container.ListBlobsFlatOptions{Prefix: &prefix, Marker: marker, Include: include}).NextPage(ctx)
+		out, err = s.client.NewListBlobsFlatPager(&container.ListBlobsFlatOptions{Prefix: &prefix, Marker: marker, MaxResults: pageSize, Include: include}).NextPage(ctx)
 		if err == nil && out.Segment != nil {
 			items = out.Segment.BlobItems
 		}
 		next, whole = value(out.NextMarker), out.ContainerName != nil
 	} else {
 		var out container.ListBlobsHierarchyResponse
-		out, err = s.client.NewListBlobsHierarchyPager("/", &container.ListBlobsHierarchyOptions{Prefix: &prefix, Marker: marker, Include: include}).NextPage(ctx)
+		out, err = s.client.NewListBlobsHierarchyPager("/", &container.ListBlobsHierarchyOptions{Prefix: &prefix, Marker: marker, MaxResults: pageSize, Include: include}).NextPage(ctx)
 		if err == nil && out.Segment != nil {
 			items = out.Segment.BlobItems
 			for _, folder := range out.Segment.BlobPrefixes {
