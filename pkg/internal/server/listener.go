@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/pkg/errors"
@@ -80,7 +81,9 @@ func (in *instance) listen() (stop func(), failed <-chan error, err error) {
 	if in.tls != nil {
 		listener = tls.NewListener(listener, in.tls)
 	}
+	var fresh freshConnections
 	web := &http.Server{
+		ConnState:         fresh.track,
 		Handler:           in.handler(),
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: headerTimeout,
@@ -88,18 +91,43 @@ func (in *instance) listen() (stop func(), failed <-chan error, err error) {
 		ErrorLog:          stdlog.New(httpLog{}, "", 0),
 	}
 	errs := make(chan error, 1)
-	go func() { errs <- errors.Wrap(web.Serve(listener), "serve the API") }()
+	var accepting sync.WaitGroup
+	accepting.Go(func() { errs <- errors.Wrap(web.Serve(listener), "serve the API") })
 	log.Info().Stringer("address", address).Bool("tls", in.tls != nil).Msg("API is listening")
 	if !isLoopback(address) && !in.authenticates() {
 		log.Warn().Msg("anyone who can reach api.listen can delete and restore backups: set api.username and api.password")
 	}
 	return func() {
+		_ = listener.Close() // Serve reports what matters
+		accepting.Wait()
+		fresh.await(time.Second)
 		ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 		defer cancel()
 		if web.Shutdown(ctx) != nil {
 			_ = web.Close()
 		}
 	}, errs, nil
+}
+
+// freshConnections are those that have had no answer yet. Shutdown would drop one whose request it has not read.
+type freshConnections struct{ set sync.Map }
+
+func (f *freshConnections) track(conn net.Conn, state http.ConnState) {
+	if state == http.StateNew {
+		f.set.Store(conn, true)
+	} else if state != http.StateActive {
+		f.set.Delete(conn)
+	}
+}
+
+func (f *freshConnections) await(limit time.Duration) {
+	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		waiting := false
+		f.set.Range(func(_, _ any) bool { waiting = true; return false })
+		if !waiting {
+			return
+		}
+	}
 }
 
 func isLoopback(address net.Addr) bool {
