@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"syscall"
@@ -19,6 +20,9 @@ import (
 // launchVariable makes this program a launcher, and names the file for its report.
 const launchVariable = "BENCH_LAUNCH"
 
+// killSignal makes the launcher end its command as kill -9 does, and report the usage until then.
+const killSignal = syscall.SIGUSR1
+
 // usage is what one command took.
 type usage struct {
 	Wall, CPU float64 // seconds
@@ -30,11 +34,13 @@ type usage struct {
 // launch runs a command and writes its usage to a file. The kernel starts a child's peak RSS at its parent's, and
 // the benchmark is large, so a fresh copy of this program, which is smaller than what it measures, is the parent.
 func launch(report string, args []string) int {
-	cmd := exec.CommandContext(context.Background(), args[0], args[1:]...)
+	ctx, stop := signal.NotifyContext(context.Background(), killSignal)
+	defer stop()
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	start := time.Now()
 	err := cmd.Run()
-	if err == nil {
+	if err == nil || ctx.Err() != nil {
 		state := cmd.ProcessState
 		rss := float64(state.SysUsage().(*syscall.Rusage).Maxrss) / 1024
 		if runtime.GOOS == "darwin" {

@@ -35,6 +35,10 @@ func (b *bench) atMost(name string, measured, goal float64, unit string) {
 func (b *bench) printTargets() {
 	fmt.Print("\n### Targets\n\n| Target | Goal | Measured | Met |\n|---|--:|--:|---|\n")
 	for _, t := range b.targets {
-		fmt.Printf("| %s | %s | %s | %s |\n", t.name, t.goal, t.measured, map[bool]string{true: "yes", false: "**no**"}[t.met])
+		met := "**no**"
+		if t.met {
+			met = "yes"
+		}
+		fmt.Printf("| %s | %s | %s | %s |\n", t.name, t.goal, t.measured, met)
 	}
 }

@@ -58,32 +58,39 @@ func (b *bench) memory() {
 	b.atMost("memory: peak RSS", max(peaks[0], peaks[1]), rssGoal, " MiB")
 }
 
-// uploadAndResume uploads b whole. Then it starts afresh, kills the upload when 99% of the objects are stored, and
-// resumes. It returns the higher peak RSS, and how long the resume took to send its first new byte.
-func (t tool) uploadAndResume(objects int) (peak float64, firstByte time.Duration) {
-	whole := t.uploadToNull(objects)
-	row("upload", t.name, whole, whole)
-
-	t, null := t.freshOnNull()
-	defer t.env.Proxy.Close()
+// uploadAndResume kills an upload of b when 99% of the objects are stored, and resumes it. It returns the higher peak
+// RSS, and how long the resume took to send its first new byte.
+func (t tool) uploadAndResume(null *s3proxy.Null, objects int) (peak float64, firstByte time.Duration) {
+	proxy := t.env.Proxy
 	newObject := s3proxy.Rule{Op: s3proxy.Put | s3proxy.MultipartCreate, Key: "/shadow/", From: objects*99/100 + 1, Do: s3proxy.Hang}
-	t.env.KillAt(newObject, "upload", "b")
+	last := proxy.Add(newObject)
+	process, finish := t.start("upload", "b")
+	t.awaitRule(process, last)
+	proxy.Settle(time.Second)
+	process.Signal(killSignal)
+	killed := finish()
+	proxy.Heal()
+	row("upload, killed at 99%", t.name, killed, killed)
 
 	newObject.From = 0
-	first := t.env.Proxy.Add(newObject)
-	process, finish := t.start("upload", "--resume", "b")
-	start := time.Now()
-	select {
-	case <-first.First():
-	case <-process.Done():
-	}
-	firstByte = time.Since(start)
+	first := proxy.Add(newObject)
+	process, finish = t.start("upload", "--resume", "b")
+	started := time.Now()
+	t.awaitRule(process, first)
+	firstByte = time.Since(started)
 	first.Release()
 	resumed := finish()
-	require.Positive(t.env.T, first.Fired(), "the resume sent nothing")
 	require.Greater(t.env.T, null.Len(), objects)
-	row("upload --resume at 99%", t.name, resumed, resumed)
-	return max(whole.RSS, resumed.RSS), firstByte
+	row("upload --resume", t.name, resumed, resumed)
+	return max(killed.RSS, resumed.RSS), firstByte
+}
+
+func (t tool) awaitRule(process *harness.Process, rule *s3proxy.Armed) {
+	select {
+	case <-rule.First():
+	case <-process.Done():
+		require.FailNow(t.env.T, "the upload ended without the expected request", "%s", process.Wait())
+	}
 }
 
 func (b *bench) production() {
@@ -92,7 +99,9 @@ func (b *bench) production() {
 	parts2, files2 := growBackup(b.env, "t2", productionFiles()/2)
 	name := fmt.Sprintf("%d files in %d parts", files1+files2, parts1+parts2)
 	heading("%s, to a null S3", name)
-	peak, firstByte := b.ours().uploadAndResume(parts1 + parts2)
+	t, null := b.ours().onNull()
+	defer t.env.Proxy.Close()
+	peak, firstByte := t.uploadAndResume(null, parts1+parts2)
 	b.atMost(name+": peak RSS", peak, 150, " MiB")
 	b.atMost(name+": first new byte of a resume", firstByte.Seconds(), 2, " s")
 }
@@ -118,10 +127,14 @@ func (b *bench) objects() {
 	_, files := growBackup(b.env, "t", objectCount())
 	name := fmt.Sprintf("%d objects in the directory format", files)
 	heading("%s, to a null S3", name)
-	t := b.ours()
+	t, null := b.ours().onNull()
+	defer t.env.Proxy.Close()
 	t.env = t.env.With("S3_COMPRESSION_FORMAT=none")
-	peak, _ := t.uploadAndResume(files)
-	b.atMost(name+": peak RSS", peak, rssGoal, " MiB")
+	peak, _ := t.uploadAndResume(null, files)
+	require.NoError(t.env.T, t.env.Server.RemoveBackups())
+	download := t.measure("download", "b")
+	row("download", t.name, download, download)
+	b.atMost(name+": peak RSS", max(peak, download.RSS), rssGoal, " MiB")
 }
 
 // scaling runs each workload at a size and at ten times that size.

@@ -1,8 +1,10 @@
 package s3proxy
 
 import (
+	"context"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"sync"
 )
@@ -18,8 +20,17 @@ var copyBuffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
 func newForwarder(host string) *forwarder {
 	return &forwarder{host: host, transport: &http.Transport{
 		MaxIdleConnsPerHost: 256, DisableCompression: true, WriteBufferSize: 64 << 10, ReadBufferSize: 64 << 10,
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return pouringConn{conn}, err
+		},
 	}}
 }
+
+// pouringConn sends bodies in large pieces. The proxy shares its cores with what it measures, and a network costs none.
+type pouringConn struct{ net.Conn }
+
+func (c pouringConn) ReadFrom(body io.Reader) (int64, error) { return pour(c.Conn, body) }
 
 func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	out := r.Clone(r.Context())

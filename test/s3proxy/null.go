@@ -1,7 +1,6 @@
 package s3proxy
 
 import (
-	"bytes"
 	"encoding/xml"
 	"fmt"
 	"io"
@@ -11,10 +10,11 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unique"
 )
 
-// Null is an S3 server in memory with one bucket, whatever its name. It keeps the size of every object and the
-// bytes of those outside shadow/, so a client can list, resume and commit, but not download parts.
+// Null is an S3 server in memory with one bucket, whatever its name. It keeps the size of every object. Under shadow/
+// it keeps the bytes only of small objects, and equal ones once, so millions of copies of a part's files fit.
 // It checks no signature and no checksum.
 type Null struct {
 	mu      sync.Mutex
@@ -27,8 +27,11 @@ type Null struct {
 type nullObject struct {
 	size   int64
 	serial int
-	body   []byte
+	body   unique.Handle[string]
 }
+
+// largestKept is the size up to which part data is kept.
+const largestKept = 1 << 20
 
 func (o nullObject) etag() string { return fmt.Sprintf(`"%032x"`, o.serial) }
 
@@ -49,7 +52,8 @@ func (n *Null) Len() int {
 
 func (n *Null) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	request := classify(r)
-	object, err := receive(r, request.Op&(Put|MultipartPart) == 0 || !strings.Contains(request.Key, "/shadow/"))
+	small := request.Op == Put && r.ContentLength <= largestKept
+	object, err := receive(r, small || request.Op&(Put|MultipartPart) == 0 || !strings.Contains(request.Key, "/shadow/"))
 	if err != nil {
 		refuse(w, r, http.StatusBadRequest, "IncompleteBody")
 		return
@@ -71,7 +75,7 @@ func (n *Null) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		n.remove(request.Key)
 		w.WriteHeader(http.StatusNoContent)
 	case BatchDelete:
-		n.removeBatch(w, r, object.body)
+		n.removeBatch(w, r, []byte(object.body.Value()))
 	case MultipartCreate, MultipartPart, MultipartComplete, MultipartAbort, MultipartList:
 		n.multipart(w, r, request, object)
 	default:
@@ -83,14 +87,15 @@ func (n *Null) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func receive(r *http.Request, keep bool) (object nullObject, err error) {
+func receive(r *http.Request, keep bool) (nullObject, error) {
+	var body strings.Builder
+	sink := io.Discard
 	if keep {
-		object.body, err = io.ReadAll(r.Body)
-		object.size = int64(len(object.body))
-		return object, err
+		body.Grow(int(max(r.ContentLength, 0)))
+		sink = &body
 	}
-	object.size, err = pour(io.Discard, r.Body)
-	return object, err
+	size, err := pour(sink, r.Body)
+	return nullObject{size: size, body: unique.Make(body.String())}, err
 }
 
 func (n *Null) get(w http.ResponseWriter, r *http.Request, key string) {
@@ -100,12 +105,12 @@ func (n *Null) get(w http.ResponseWriter, r *http.Request, key string) {
 	switch {
 	case !found:
 		refuse(w, r, http.StatusNotFound, "NoSuchKey")
-	case r.Method == http.MethodGet && int64(len(object.body)) != object.size:
+	case r.Method == http.MethodGet && int64(len(object.body.Value())) != object.size:
 		refuse(w, r, http.StatusForbidden, "InvalidObjectState")
 	default:
 		w.Header().Set("ETag", object.etag())
 		w.Header().Set("Content-Type", "application/octet-stream")
-		http.ServeContent(w, r, "", nullTime, io.NewSectionReader(bytes.NewReader(object.body), 0, object.size))
+		http.ServeContent(w, r, "", nullTime, io.NewSectionReader(strings.NewReader(object.body.Value()), 0, object.size))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unique"
 )
 
 type nullUpload struct {
@@ -38,10 +39,12 @@ func (n *Null) multipart(w http.ResponseWriter, r *http.Request, request Request
 		w.Header().Set("ETag", object.etag())
 	case request.Op == MultipartComplete:
 		whole := nullObject{serial: object.serial}
+		var body strings.Builder
 		for _, number := range slices.Sorted(maps.Keys(upload.parts)) {
 			whole.size += upload.parts[number].size
-			whole.body = append(whole.body, upload.parts[number].body...)
+			body.WriteString(upload.parts[number].body.Value())
 		}
+		whole.body = unique.Make(body.String())
 		delete(n.uploads, upload.ID)
 		n.store(upload.Key, whole)
 		reply(w, "CompleteMultipartUploadResult", struct{ Key, ETag string }{upload.Key, whole.etag()})

@@ -2,7 +2,7 @@
 // like a distant store, and breaks chosen requests. The Host header, path and query pass unchanged, so signatures
 // hold. Clients must use plain HTTP and path-style addresses.
 //
-// Null is an S3 server that keeps keys and sizes but no part data, to measure a client without a store's cost.
+// Null is an S3 server that keeps keys and sizes but no large part data, to measure a client without a store's cost.
 package s3proxy
 
 import (
