@@ -38,8 +38,8 @@ func (o CreateRemoteOptions) line() []string {
 // CreateRemote is Create and then Upload. Called again after its upload was cut short, it finishes that upload and
 // does not make the backup again.
 func CreateRemote(ctx context.Context, cfg *config.Config, opts CreateRemoteOptions) (*UploadResult, error) {
-	if opts.DiffFrom != "" && opts.DiffFromRemote != "" {
-		return nil, errors.New("--diff-from and --diff-from-remote exclude each other")
+	if _, err := namedBase(opts.DiffFrom, opts.DiffFromRemote); err != nil { // before the backup is made
+		return nil, err
 	}
 	name := cmp.Or(opts.Name, layout.DefaultName(time.Now()))
 	return withRetention(ctx, cfg, name, opts.DryRun != nil, func(p *places.Places, b *local.Backup) (*UploadResult, error) {

@@ -32,8 +32,6 @@ type commitLog struct {
 
 var errClosed = errors.New("the journal is closed")
 
-func startCommitLog(db *database) *commitLog { return &commitLog{db: db} }
-
 func (l *commitLog) add(keys int, change func(*bolt.Tx) error) error {
 	l.mu.Lock()
 	if l.err != nil {

@@ -53,7 +53,7 @@ func OpenWriter(path string) (*Writer, error) {
 	if w.db, err = openDatabase(path, bolt.Options{}); err != nil {
 		return nil, err
 	}
-	w.log = startCommitLog(w.db)
+	w.log = &commitLog{db: w.db}
 	err = w.log.add(1, func(tx *bolt.Tx) error {
 		return fsutil.First(dropBucket(tx, foundBucket), put{metaBucket, versionKey, binary.AppendVarint(nil, journalVersion)}.apply(tx))
 	})

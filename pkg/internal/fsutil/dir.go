@@ -4,7 +4,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -33,41 +32,6 @@ func OpenDir(path string) (*Dir, error) {
 
 // Close closes the folder.
 func (d *Dir) Close() error { return errors.WithStack(d.file.Close()) }
-
-// Files returns the sorted relative names of all files in and below dir. A
-// sub-folder for which skip, if set, returns true is left out. Anything but a
-// plain file or a folder is an error.
-func Files(dir string, skip func(folder string) bool) ([]string, error) {
-	names, err := appendFiles(nil, dir, "", skip)
-	slices.Sort(names)
-	return names, err
-}
-
-func appendFiles(names []string, root, prefix string, skip func(string) bool) ([]string, error) {
-	d, err := OpenDir(filepath.Join(root, prefix))
-	if err != nil {
-		return nil, err
-	}
-	entries, err := d.file.ReadDir(-1)
-	if err = First(err, d.Close()); err != nil {
-		return nil, errors.WithStack(err)
-	}
-	names = slices.Grow(names, len(entries))
-	for _, entry := range entries {
-		name := prefix + entry.Name()
-		switch {
-		case entry.Type().IsRegular():
-			names = append(names, name)
-		case !entry.IsDir():
-			return nil, errors.Errorf("%s is neither a plain file nor a folder", filepath.Join(root, name))
-		case skip == nil || !skip(name):
-			if names, err = appendFiles(names, root, name+"/", skip); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return names, nil
-}
 
 // File is a file opened through a Dir.
 type File struct {
@@ -113,38 +77,6 @@ func (d *Dir) Create(name string, owner Owner) (File, error) {
 		}
 	}
 	return f, err
-}
-
-// LinkTree creates the folder dst and links or copies into it the files of src
-// that Files returns.
-func (o Owner) LinkTree(src, dst string, skip func(folder string) bool) error {
-	names, err := Files(src, skip)
-	if err = First(err, o.MkdirAll(dst)); err != nil {
-		return err
-	}
-	from, err := OpenDir(src)
-	if err != nil {
-		return err
-	}
-	defer from.Close()
-	to, err := OpenDir(dst)
-	if err != nil {
-		return err
-	}
-	defer to.Close()
-	for _, name := range names {
-		if unix.Linkat(from.fd, name, to.fd, name, 0) == nil {
-			continue
-		}
-		// The slow way makes missing folders, copies, and names the real fault.
-		if err := o.MkdirAll(filepath.Dir(to.path(name))); err != nil {
-			return err
-		}
-		if err := o.LinkOrCopy(from.path(name), to.path(name)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (d *Dir) path(name string) string { return filepath.Join(d.file.Name(), name) }
@@ -193,4 +125,11 @@ func retry(call func() (int, error)) (int, error) {
 			return n, err
 		}
 	}
+}
+
+// Size returns the size of a file without opening it.
+func (d *Dir) Size(name string) (int64, error) {
+	var st unix.Stat_t
+	_, err := retry(func() (int, error) { return 0, unix.Fstatat(d.fd, name, &st, unix.AT_SYMLINK_NOFOLLOW) })
+	return st.Size, File{dir: d, name: name}.fail("stat", err)
 }

@@ -5,10 +5,8 @@
 package fsutil
 
 import (
-	"io"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/pkg/errors"
 	"golang.org/x/sys/unix"
@@ -93,38 +91,6 @@ func (o Owner) write(path string, data []byte, sync bool) error {
 		return SyncDir(dir)
 	}
 	return nil
-}
-
-// LinkOrCopy makes dst a hard link to src, or a copy where a link is refused:
-// across mounts, past the limit of links, or under protected_hardlinks.
-func (o Owner) LinkOrCopy(src, dst string) error {
-	err := os.Link(src, dst)
-	if errors.Is(err, syscall.EXDEV) || errors.Is(err, syscall.EMLINK) || errors.Is(err, syscall.EPERM) || errors.Is(err, syscall.ENOTSUP) {
-		return o.Copy(src, dst)
-	}
-	return errors.WithStack(err)
-}
-
-// Copy creates dst, which must not exist, with the content of src.
-func (o Owner) Copy(src, dst string) error { return o.CopyHead(src, dst, -1) }
-
-// CopyHead is Copy for the first size bytes, or for all if size is negative. A shorter file gives io.EOF.
-func (o Owner) CopyHead(src, dst string, size int64) error {
-	in, err := os.Open(src)
-	if err != nil {
-		return errors.WithStack(err)
-	}
-	defer in.Close()
-	out, err := os.OpenFile(dst, os.O_WRONLY|os.O_CREATE|os.O_EXCL, FileMode)
-	if err != nil {
-		return errors.WithStack(err)
-	}
-	if size < 0 {
-		_, err = io.Copy(out, in)
-	} else {
-		_, err = io.CopyN(out, in, size)
-	}
-	return errors.WithStack(First(err, out.Close(), o.Chown(dst)))
 }
 
 // SyncDir makes the entries of dir durable.

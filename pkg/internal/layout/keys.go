@@ -172,5 +172,11 @@ func Documents() string { return tablesDir }
 
 // BundleSize returns the field of meta that holds a bundle's size.
 func BundleSize(meta *metadata.Backup, bundle string) *int64 {
-	return map[string]*int64{Access: &meta.RBACSize, Configs: &meta.ConfigSize, NamedCollections: &meta.NamedCollectionsSize}[bundle]
+	switch bundle {
+	case Access:
+		return &meta.RBACSize
+	case Configs:
+		return &meta.ConfigSize
+	}
+	return &meta.NamedCollectionsSize
 }

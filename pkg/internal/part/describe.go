@@ -46,7 +46,7 @@ func Describe(dir string, opaque bool) (Description, error) {
 		}
 		l.Size += l.sizes[i]
 	}
-	if _, packed := l.size("data.packed"); !opaque && !packed {
+	if _, packed := l.size(packedFile); !opaque && !packed {
 		err = l.readPart()
 	}
 	return l.Description, err

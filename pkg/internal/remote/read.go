@@ -2,8 +2,6 @@ package remote
 
 import (
 	"context"
-	"fmt"
-	"hash/crc32"
 	"io"
 	"strings"
 
@@ -13,41 +11,10 @@ import (
 	"clickhouse-backup/pkg/internal/crypt"
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
-	"clickhouse-backup/pkg/internal/part"
+	"clickhouse-backup/pkg/internal/transfer"
 	"clickhouse-backup/pkg/manifest"
-	"clickhouse-backup/pkg/metadata"
 	"clickhouse-backup/pkg/storage"
 )
-
-// ErrDamaged marks an object, or a link of a chain, that is not what the backup recorded.
-var ErrDamaged = errors.New("damaged")
-
-// Damaged returns an ErrDamaged with a reason.
-func Damaged(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
-}
-
-// IsDamage reports whether err is about a backup's content, as opposed to the
-// store, the network or this host.
-func IsDamage(err error) bool { return errors.Is(err, storage.ErrNotFound) || isCorruption(err) }
-
-func isCorruption(err error) bool {
-	for _, kind := range []error{ErrDamaged, part.ErrDamaged, archive.ErrDamaged, manifest.ErrDamaged, metadata.ErrInvalid, crypt.ErrUnreadable} {
-		if errors.Is(err, kind) {
-			return true
-		}
-	}
-	return false
-}
-
-// Reread runs read once more if it meets wrong bytes, which may have gone wrong
-// on the way. Requests that fail are retried by the store.
-func Reread(read func() error) error {
-	if err := read(); !isCorruption(err) {
-		return err
-	}
-	return read()
-}
 
 // Read gives the plain content of one object to consume. If the manifest is exact,
 // a wrong size or checksum is ErrDamaged, but only after consume has run.
@@ -82,19 +49,19 @@ func (b *Backup) readStored(ctx context.Context, key string, consume func(io.Rea
 		return manifest.Entry{}, err
 	}
 	defer body.Close()
-	stored := &summingReader{r: body, entry: manifest.Entry{Key: key, HasCRC32C: true}}
+	stored := &summingReader{r: body}
 	err = consume(stored)
 	// Ciphertext that seems to be for another key may just be damaged.
 	if err == nil || errors.Is(err, crypt.ErrNoKey) {
 		if _, readErr := io.Copy(io.Discard, stored); readErr == nil {
-			err = fsutil.First(b.matches(stored.entry), err)
+			err = fsutil.First(b.matches(summed(key, stored.sum)), err)
 		}
 	}
 	if err == nil && stored.err == nil && b.OnRead != nil {
-		err = b.OnRead(stored.entry)
+		err = b.OnRead(summed(key, stored.sum))
 	}
 	// A broken stream explains whatever a decoder made of it.
-	return stored.entry, fsutil.First(stored.err, err)
+	return summed(key, stored.sum), fsutil.First(stored.err, err)
 }
 
 // lengthToAsk tells the store the length of a large object, so that it can fetch
@@ -133,15 +100,14 @@ func (b *Backup) matches(got manifest.Entry) error {
 }
 
 type summingReader struct {
-	r     io.Reader
-	entry manifest.Entry
-	err   error
+	r   io.Reader
+	sum transfer.Checksum
+	err error
 }
 
 func (s *summingReader) Read(p []byte) (int, error) {
 	n, err := s.r.Read(p)
-	s.entry.Size += int64(n)
-	s.entry.CRC32C = crc32.Update(s.entry.CRC32C, castagnoli, p[:n])
+	s.sum.Add(p[:n])
 	if err != nil && !errors.Is(err, io.EOF) {
 		s.err = err
 	}

@@ -2,18 +2,13 @@ package remote
 
 import (
 	"context"
-	"hash/crc32"
-	"io"
 	"strings"
-	"sync"
 
 	"github.com/pkg/errors"
 
-	"clickhouse-backup/pkg/internal/crypt"
 	"clickhouse-backup/pkg/internal/layout"
-	"clickhouse-backup/pkg/internal/part"
+	"clickhouse-backup/pkg/internal/transfer"
 	"clickhouse-backup/pkg/manifest"
-	"clickhouse-backup/pkg/metadata"
 	"clickhouse-backup/pkg/storage"
 )
 
@@ -38,7 +33,9 @@ func CheckStored(ctx context.Context, store storage.Store, name string, want man
 	}
 	return want, Reread(func() (err error) {
 		if !got.HasCRC32C {
-			got.CRC32C, err = sumOf(ctx, store, key)
+			var sum transfer.Checksum
+			sum, err = transfer.Sum(ctx, store, key)
+			got.CRC32C = sum.CRC32C
 		}
 		if err == nil && got.CRC32C != want.CRC32C {
 			return Damaged("%s has the CRC32C %08x and should have %08x", key, got.CRC32C, want.CRC32C)
@@ -47,51 +44,12 @@ func CheckStored(ctx context.Context, store storage.Store, name string, want man
 	})
 }
 
-func sumOf(ctx context.Context, store storage.Store, key string) (uint32, error) {
-	body, err := store.Get(ctx, key, 0, -1)
-	if err != nil {
-		return 0, err
-	}
-	defer body.Close()
-	sum := crc32.New(castagnoli)
-	_, err = io.Copy(sum, body)
-	return sum.Sum32(), errors.WithStack(err)
-}
-
 // CheckAllStored applies CheckStored to many objects at once, and updates their entries.
 func (r *Repo) CheckAllStored(ctx context.Context, store storage.Store, name string, entries []manifest.Entry, sums bool) error {
 	return r.Reads.Run(ctx, len(entries), func(ctx context.Context, i int) (err error) {
 		entries[i], err = CheckStored(ctx, store, name, entries[i], sums)
 		return err
 	})
-}
-
-// Adopt reads plain objects that an unpublished backup has for one unit, with no
-// record of them. It returns their entries if they hold the folders whole.
-func (r *Repo) Adopt(ctx context.Context, name, unit string, found []manifest.Entry, folders []Wanted) ([]manifest.Entry, error) {
-	var mu sync.Mutex
-	var entries []manifest.Entry
-	b := &Backup{Name: name, Meta: &metadata.Backup{}, repo: r, opener: func() (crypt.Opener, error) { return nil, nil }}
-	b.OnRead = func(e manifest.Entry) error {
-		mu.Lock()
-		defer mu.Unlock()
-		entries = append(entries, e)
-		return nil
-	}
-	if !strings.HasSuffix(unit, "/") {
-		err := Batch{Owner: b, Folders: folders, Units: []string{unit}}.Read(ctx, false, Discard)
-		return entries, err
-	}
-	checker := part.NewChecker(folders[0].Spec)
-	err := r.Reads.Run(ctx, len(found), func(ctx context.Context, i int) error {
-		return b.Read(ctx, found[i].Key, func(content io.Reader) error {
-			return checker.Copy(io.Discard, strings.TrimPrefix(found[i].Key, unit), -1, content)
-		})
-	})
-	if err != nil {
-		return nil, err
-	}
-	return entries, checker.Finish()
 }
 
 // Entries describes the objects of a unit: from an exact manifest, or else by asking the store.

@@ -2,23 +2,14 @@ package remote
 
 import (
 	"context"
-	"encoding/json"
-	"hash/crc32"
 	"io"
-	"os"
-	"path/filepath"
-
-	"github.com/pkg/errors"
 
 	"clickhouse-backup/pkg/internal/crypt"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/transfer"
 	"clickhouse-backup/pkg/manifest"
-	"clickhouse-backup/pkg/metadata"
 	"clickhouse-backup/pkg/storage"
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Put stores one object of a backup, encrypted by sealer, and returns its entry.
 func (r *Repo) Put(ctx context.Context, name, key string, sealer crypt.Sealer, src storage.Source) (manifest.Entry, error) {
@@ -38,86 +29,11 @@ func Document(data []byte) storage.Source {
 
 // EntryOf is the entry that data gets if it is stored as it is.
 func EntryOf(key string, data []byte) manifest.Entry {
-	return manifest.Entry{Key: key, Size: int64(len(data)), CRC32C: crc32.Checksum(data, castagnoli), HasCRC32C: true}
+	var sum transfer.Checksum
+	sum.Add(data)
+	return summed(key, sum)
 }
 
-// Definitions is what an encrypted backup keeps out of its metadata.json.
-type Definitions struct {
-	Databases []metadata.Database `json:"databases"`
-	Functions []metadata.Function `json:"functions"`
-}
-
-// Index returns the manifest's index of tables: their documents, without any SQL if the backup is encrypted.
-func Index(meta *metadata.Backup, tables []*metadata.Table) (map[string][]byte, error) {
-	index := make(map[string][]byte, len(tables))
-	for _, table := range tables {
-		outline := *table
-		if meta.Encryption != nil {
-			outline.Query, outline.Mutations = "", nil
-		}
-		data, err := json.Marshal(outline)
-		if err != nil {
-			return nil, errors.WithStack(err)
-		}
-		index[layout.ForTable(table.TableName).Document()] = data
-	}
-	return index, nil
-}
-
-// UploadManifest exports the journal through a file in scratch and stores it, if the
-// lock is still held. The manifest lists header.Document as metadata.json.
-func (l *Lock) UploadManifest(ctx context.Context, journal *manifest.Writer, header manifest.Header, scratch string) (err error) {
-	defer func() { err = errors.WithMessagef(err, "upload %s", layout.Manifest) }()
-	if err := journal.Record(layout.Metadata, 0, []manifest.Entry{EntryOf(layout.Metadata, header.Document)}); err != nil {
-		return err
-	}
-	file, err := os.Create(filepath.Join(scratch, "."+layout.Manifest))
-	if err != nil {
-		return errors.WithStack(err)
-	}
-	defer file.Close()
-	if err := fsutil.First(os.Remove(file.Name()), journal.Export(ctx, file, header)); err != nil {
-		return errors.WithStack(err)
-	}
-	size, err := file.Seek(0, io.SeekCurrent)
-	if err = fsutil.First(err, l.Confirm(ctx)); err != nil {
-		return errors.WithStack(err)
-	}
-	_, err = l.repo.Put(ctx, l.name, layout.Manifest, nil, storage.Source{SizeHint: size, Hot: true, Write: func(w io.Writer) error {
-		_, err := io.Copy(w, io.NewSectionReader(file, 0, size))
-		return err
-	}})
-	return err
-}
-
-// Publish stores metadata.json, which commits the backup, if lock is still held.
-func (l *Lock) Publish(ctx context.Context, document []byte) error {
-	err := l.Confirm(ctx)
-	if err == nil {
-		_, err = l.repo.Put(ctx, l.name, layout.Metadata, nil, Document(document))
-	}
-	return errors.WithMessagef(err, "upload %s", layout.Metadata)
-}
-
-// MendMetadata writes a damaged metadata.json again from the copy in the manifest, if the lock is still held.
-func (l *Lock) MendMetadata(ctx context.Context, scratch string) (err error) {
-	body, err := l.repo.Store.Get(ctx, layout.Prefix(l.name)+layout.Manifest, 0, -1)
-	if err != nil {
-		return errors.WithMessage(err, layout.Manifest)
-	}
-	defer body.Close()
-	stored, err := manifest.Read(body, scratch)
-	if err != nil {
-		return errors.WithMessage(err, layout.Manifest)
-	}
-	defer func() { err = fsutil.First(err, stored.Close()) }()
-	document, _, err := stored.Document()
-	listed, _, lookupErr := stored.Lookup(layout.Metadata)
-	if err = fsutil.First(err, lookupErr); err != nil {
-		return err
-	}
-	if len(document) == 0 || listed != EntryOf(layout.Metadata, document) {
-		return Damaged("%s holds no sound copy of it", layout.Manifest)
-	}
-	return l.Publish(ctx, document)
+func summed(key string, sum transfer.Checksum) manifest.Entry {
+	return manifest.Entry{Key: key, Size: sum.Size, CRC32C: sum.CRC32C, HasCRC32C: true}
 }

@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"crypto/tls"
+	stderrors "errors"
 	"net/http"
 	"net/url"
 	"strings"
@@ -63,40 +64,12 @@ func StatusError(status int, explanation string) error {
 // NetworkError tidies the error of a request that got no answer. It drops the
 // URL, whose query may hold a token.
 func NetworkError(err error) error {
-	if request, ok := asType[*url.Error](err); ok {
+	if request, ok := stderrors.AsType[*url.Error](err); ok {
 		err = request.Err
 	}
-	_, untrusted := asType[*tls.CertificateVerificationError](err)
+	_, untrusted := stderrors.AsType[*tls.CertificateVerificationError](err)
 	if untrusted || errors.Is(err, http.ErrSchemeMismatch) {
 		return Permanent(errors.WithStack(err))
 	}
 	return errors.WithStack(err)
-}
-
-func asType[T error](err error) (T, bool) {
-	var target T
-	ok := errors.As(err, &target)
-	return target, ok
-}
-
-// CheckKey refuses a key that could reach outside a store's root. A final "/"
-// names a folder.
-func CheckKey(key string) error {
-	for segment := range strings.SplitSeq(strings.TrimSuffix(key, "/"), "/") {
-		if segment == "" || segment == "." || segment == ".." || strings.ContainsRune(segment, 0) {
-			return Permanent(errors.Errorf("%q is not a valid key: it has an empty, \".\" or \"..\" segment", key))
-		}
-	}
-	return nil
-}
-
-// CheckPrefix is CheckKey for the prefix of a listing.
-func CheckPrefix(prefix string) error {
-	if prefix == "" {
-		return nil
-	}
-	if !strings.HasSuffix(prefix, "/") {
-		return Permanent(errors.Errorf("prefix %q does not end in /", prefix))
-	}
-	return CheckKey(prefix)
 }

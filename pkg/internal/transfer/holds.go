@@ -5,6 +5,8 @@ import (
 	"io"
 	"time"
 
+	"github.com/pkg/errors"
+
 	"clickhouse-backup/pkg/storage"
 )
 
@@ -23,12 +25,17 @@ func Holds(ctx context.Context, store storage.Store, key string, sum Checksum) b
 	if object.HasCRC32C {
 		return object.CRC32C == sum.CRC32C
 	}
-	r, err := store.Get(ctx, key, 0, object.Size)
-	if err != nil {
-		return false
-	}
-	defer r.Close()
-	var stored Checksum
-	_, err = io.Copy(&stored, r)
+	stored, err := Sum(ctx, store, key)
 	return err == nil && stored == sum
+}
+
+// Sum reads an object and returns its checksum.
+func Sum(ctx context.Context, store storage.Store, key string) (sum Checksum, _ error) {
+	body, err := store.Get(ctx, key, 0, -1)
+	if err != nil {
+		return sum, err
+	}
+	defer body.Close()
+	_, err = io.Copy(&sum, body)
+	return sum, errors.WithStack(err)
 }

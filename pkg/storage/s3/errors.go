@@ -1,6 +1,7 @@
 package s3
 
 import (
+	stderrors "errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -24,10 +25,10 @@ func answerOf(err error) (a answer) {
 	if err == nil || lacksCredentials(err) { // the answer inside is then another service's
 		return a
 	}
-	if response, ok := asType[*smithyhttp.ResponseError](err); ok && response.Response != nil && response.Response.Response != nil {
+	if response, ok := stderrors.AsType[*smithyhttp.ResponseError](err); ok && response.Response != nil && response.Response.Response != nil {
 		a.status = response.HTTPStatusCode()
 	}
-	if api, ok := asType[smithy.APIError](err); ok {
+	if api, ok := stderrors.AsType[smithy.APIError](err); ok {
 		a.code, a.message = api.ErrorCode(), api.ErrorMessage()
 	}
 	return a
@@ -35,11 +36,6 @@ func answerOf(err error) (a answer) {
 
 // lacksCredentials goes by the text, since the SDK has no type for this error.
 func lacksCredentials(err error) bool { return strings.Contains(err.Error(), "get identity: ") }
-
-func asType[T error](err error) (target T, ok bool) {
-	ok = errors.As(err, &target)
-	return target, ok
-}
 
 // Codes that come with a 4xx status although another try may work.
 var passing = []string{
@@ -57,7 +53,7 @@ func (s *service) translate(err error) error {
 	case lacksCredentials(err):
 		return errors.Wrap(err, "no AWS credentials (set s3.access_key and s3.secret_key, or give this host a role)")
 	case a.status == 0:
-		if send, ok := asType[*smithyhttp.RequestSendError](err); ok {
+		if send, ok := stderrors.AsType[*smithyhttp.RequestSendError](err); ok {
 			return transfer.NetworkError(send.Err)
 		}
 		return errors.WithStack(err)

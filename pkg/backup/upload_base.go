@@ -1,0 +1,75 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/fsutil"
+	"clickhouse-backup/pkg/internal/layout"
+	"clickhouse-backup/pkg/internal/pool"
+	"clickhouse-backup/pkg/internal/remote"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// namedBase returns the base that the flags name, or "".
+func namedBase(diffFrom, diffFromRemote string) (string, error) {
+	if diffFrom != "" && diffFromRemote != "" {
+		return "", errors.New("--diff-from and --diff-from-remote exclude each other")
+	}
+	return cmp.Or(diffFrom, diffFromRemote), nil
+}
+
+// markRequired flags the parts that the base holds, and returns the base.
+func (u *uploader) markRequired(ctx context.Context, source *metadata.Backup, docs []*metadata.Table) (_ *metadata.Backup, err error) {
+	named, err := namedBase(u.opts.DiffFrom, u.opts.DiffFromRemote)
+	if err != nil {
+		return nil, err
+	}
+	if source.InStore { // the server has settled what is in which backup
+		named = source.RequiredBackup
+	}
+	if named == "" && source.RequiredBackup == "" {
+		return nil, nil
+	}
+	name, err := layout.CleanName(cmp.Or(named, source.RequiredBackup))
+	if err != nil || name == u.opts.Name {
+		return nil, fsutil.First(err, errors.New("a backup cannot be its own base"))
+	}
+	chain := u.repo.Chain(u.backup.Dir)
+	defer func() { err = fsutil.First(err, chain.Close()) }()
+	base, err := chain.Open(ctx, name)
+	if errors.Is(err, remote.ErrNotFound) && named == "" {
+		log.Warn().Msgf("base %s is not in the store, so this upload is a full one", name)
+		return nil, nil
+	} else if err != nil {
+		return nil, errors.WithMessage(err, "base backup (upload it first, or leave out the --diff-from flag)")
+	}
+	if same, err := u.repo.Keys.Matches(base.Meta.Encryption); err != nil {
+		return nil, err
+	} else if !same {
+		log.Warn().Msgf("base %s is not encrypted to the configured keys, so this upload is a full one", name)
+		return nil, nil
+	}
+	return base.Meta, pool.Each(ctx, u.repo.Reads.Size(), docs, func(ctx context.Context, doc *metadata.Table) error {
+		owners, err := chain.Inherited(ctx, name, source, doc)
+		for _, f := range doc.Folders() {
+			f.Required = !f.Sidecar && owners[f.Name] != ""
+		}
+		return err
+	})
+}
+
+// confirmBase makes sure that the required parts are still where the plan found them.
+func (u *uploader) confirmBase(ctx context.Context) error {
+	if u.plan.base == nil {
+		return nil
+	}
+	now, err := u.repo.Metadata(ctx, u.plan.baseName())
+	if err == nil && (!now.CreationDate.Equal(u.plan.base.CreationDate) || len(now.Tables) < len(u.plan.base.Tables)) {
+		err = errors.Errorf("'%s' was replaced during the upload: run the command again", now.Name)
+	}
+	return errors.WithMessage(err, "base backup")
+}

@@ -1,0 +1,29 @@
+package backup
+
+import (
+	"context"
+
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/internal/crypt"
+	"clickhouse-backup/pkg/internal/custom"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// runCustom leaves the transfer to the user's command.
+func (u *uploader) runCustom(ctx context.Context) (*metadata.Backup, error) {
+	o := u.opts
+	if _, err := u.backup.ReadMetadata(); err != nil {
+		return nil, err
+	}
+	if o.Verify || o.DryRun != nil || o.RBACOnly || o.ConfigsOnly || o.NamedCollectionsOnly || len(o.SkipProjections) > 0 || crypt.NewKeyring(u.cfg.Encryption).Enabled() {
+		return nil, errors.New("remote_storage: custom works with none of --verify, --dry-run, --skip-projections, the -only flags and the encryption keys")
+	}
+	err := custom.Upload(ctx, u.cfg, custom.Request{
+		Name: o.Name, DiffFrom: o.DiffFrom, DiffFromRemote: o.DiffFromRemote, Tables: o.Tables, Partitions: o.Partitions, Schema: o.Schema,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return nil, u.finish()
+}

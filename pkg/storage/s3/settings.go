@@ -1,0 +1,67 @@
+package s3
+
+import (
+	"crypto/md5" //nolint:gosec // SSE-C names its key by this digest
+	"encoding/base64"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/pkg/errors"
+
+	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/objectstore"
+)
+
+func newCustomerKey(cfg config.S3) (customerKey, error) {
+	if cfg.SSECustomerKey == "" {
+		return customerKey{}, nil
+	}
+	raw, err := base64.StdEncoding.DecodeString(cfg.SSECustomerKey)
+	if err != nil || len(raw) != 32 {
+		return customerKey{}, errors.New("s3.sse_customer_key must be 32 bytes in base64")
+	}
+	sum := md5.Sum(raw) //nolint:gosec // see the import
+	digest := base64.StdEncoding.EncodeToString(sum[:])
+	if cfg.SSECustomerKeyMD5 != "" && cfg.SSECustomerKeyMD5 != digest {
+		return customerKey{}, errors.New("s3.sse_customer_key_md5 is not the digest of s3.sse_customer_key: leave it empty")
+	}
+	key := customerKey{text(cfg.SSECustomerAlgorithm), &cfg.SSECustomerKey, &digest}
+	if key.algorithm == nil {
+		key.algorithm = new("AES256")
+	}
+	return key, nil
+}
+
+// newObject holds the settings that every new object gets, in the request that has a field for each.
+func (s *service) newObject(t objectstore.Target) *s3.PutObjectInput {
+	cfg := s.cfg
+	in := &s3.PutObjectInput{
+		Bucket: s.bucket, Key: &t.Key, RequestPayer: s.payer,
+		ServerSideEncryption: types.ServerSideEncryption(cfg.SSE), SSEKMSKeyId: text(cfg.SSEKMSKeyID), SSEKMSEncryptionContext: text(cfg.SSEKMSEncryptionContext),
+		SSECustomerAlgorithm: s.key.algorithm, SSECustomerKey: s.key.key, SSECustomerKeyMD5: s.key.md5,
+	}
+	// The defaults go unsaid, since some buckets refuse any ACL and some services any class.
+	if cfg.ACL != "private" {
+		in.ACL = types.ObjectCannedACL(cfg.ACL)
+	}
+	if class := s.classes.Of(t); class != "STANDARD" && (!t.Hot || !slices.Contains([]string{"GLACIER", "DEEP_ARCHIVE", "ARCHIVE"}, class)) {
+		in.StorageClass = types.StorageClass(class)
+	}
+	tags := url.Values{}
+	for name, value := range objectstore.Labels(cfg.ObjectLabels, t) {
+		tags.Set(name, value)
+	}
+	in.Tagging = text(tags.Encode())
+	if cfg.ObjectLockMode != "" && !t.Transient {
+		in.ObjectLockMode = types.ObjectLockMode(strings.ToUpper(cfg.ObjectLockMode))
+		in.ObjectLockRetainUntilDate = new(time.Now().Add(cfg.ObjectLockRetention.Value()))
+	}
+	return in
+}
+
+// customerKey holds the SSE-C headers, which are nil without such a key.
+type customerKey struct{ algorithm, key, md5 *string }
