@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/exec"
@@ -56,11 +57,11 @@ var sharedS3 = sync.OnceValues(func() (*S3, error) {
 		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
 		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
 	})
-	data := filepath.Join(dir, "data")
-	if err := os.Mkdir(data, 0o755); err != nil {
+	data, versions := filepath.Join(dir, "data"), filepath.Join(dir, "versions")
+	if err := cmp.Or(os.Mkdir(data, 0o755), os.Mkdir(versions, 0o755)); err != nil {
 		return nil, err
 	}
-	daemon, err := startDaemon(s.command(program, data, port, consolePort), dir, port)
+	daemon, err := startDaemon(s.command(program, data, versions, port, consolePort), dir, port)
 	if err != nil {
 		return nil, err
 	}
@@ -75,8 +76,8 @@ var sharedS3 = sync.OnceValues(func() (*S3, error) {
 	return s, nil
 })
 
-func (s *S3) command(program, data string, port, consolePort int) *exec.Cmd {
-	args := []string{"--quiet", "--port", loopback(port), "posix", data}
+func (s *S3) command(program, data, versions string, port, consolePort int) *exec.Cmd {
+	args := []string{"--quiet", "--port", loopback(port), "posix", "--versioning-dir", versions, data}
 	env := []string{"ROOT_ACCESS_KEY=" + s.AccessKey, "ROOT_SECRET_KEY=" + s.SecretKey}
 	if s.Program == "minio" {
 		args = []string{"server", "--quiet", "--address", loopback(port), "--console-address", loopback(consolePort), data}

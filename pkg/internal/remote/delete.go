@@ -53,8 +53,7 @@ func (r *Repo) Delete(ctx context.Context, name string, unpublished func() error
 
 // Unpublish removes metadata.json, so that nothing takes the backup for restorable.
 func (r *Repo) Unpublish(ctx context.Context, name string) error {
-	key := layout.Prefix(name) + layout.Metadata
-	return errors.WithMessagef(r.Store.Delete(ctx, key), "delete %s", key)
+	return r.Store.Delete(ctx, layout.Prefix(name)+layout.Metadata)
 }
 
 // Deleter deletes keys in batches as a listing yields them.

@@ -221,7 +221,7 @@ func (r *Repo) readLock(ctx context.Context, name string) (*Holder, error) {
 	if errors.Is(err, storage.ErrNotFound) {
 		return nil, nil
 	}
-	return &holder, errors.WithMessagef(err, "read %s", key)
+	return &holder, err
 }
 
 func (r *Repo) isLive(ctx context.Context, name string, holder *Holder) (bool, error) {

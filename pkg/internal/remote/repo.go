@@ -48,15 +48,15 @@ func (r *Repo) Metadata(ctx context.Context, name string) (meta *metadata.Backup
 }
 
 func (r *Repo) readMetadata(ctx context.Context, name string) (*metadata.Backup, []byte, error) {
-	data, err := r.readDocument(ctx, layout.Prefix(name)+layout.Metadata)
+	key := layout.Prefix(name) + layout.Metadata
+	data, err := r.readDocument(ctx, key)
 	if errors.Is(err, storage.ErrNotFound) {
 		return nil, nil, fmt.Errorf("'%s' %w", name, ErrNotFound)
+	} else if err != nil {
+		return nil, nil, err
 	}
-	var meta *metadata.Backup
-	if err == nil {
-		meta, err = metadata.DecodeBackup(data)
-	}
-	return meta, data, errors.WithMessagef(err, "read %s%s", layout.Prefix(name), layout.Metadata)
+	meta, err := metadata.DecodeBackup(data)
+	return meta, data, errors.WithMessage(err, key)
 }
 
 func (r *Repo) readDocument(ctx context.Context, key string) ([]byte, error) {
@@ -65,7 +65,8 @@ func (r *Repo) readDocument(ctx context.Context, key string) ([]byte, error) {
 		return nil, err
 	}
 	defer body.Close()
-	return metadata.ReadDocument(body)
+	data, err := metadata.ReadDocument(body)
+	return data, errors.WithMessage(err, key)
 }
 
 // Walk visits every object of a backup but folder markers, with keys relative to its prefix.
