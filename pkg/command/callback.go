@@ -18,12 +18,12 @@ var reportedCommands = []string{
 	"clean", "clean_local_broken", "clean_remote_broken", "clean_broken_retention",
 }
 
-// withCallback adds the callback to a command that has one. A dry run has none.
-func (c *call) withCallback(run func(context.Context) error) func(context.Context) error {
+// runReported runs the call, and then its callback if the command has one. A dry run has none.
+func (c *call) runReported(ctx context.Context) error {
 	if !slices.Contains(reportedCommands, c.command.name) || c.planOutput() != nil {
-		return run
+		return c.run(ctx)
 	}
-	return func(ctx context.Context) error { return runAndCallBack(ctx, c.config.General, c.line, run) }
+	return runAndCallBack(ctx, c.config.General, c.line, c.run)
 }
 
 // runAndCallBack returns only when the callback has been answered or has timed out, so that no exit cuts it short.

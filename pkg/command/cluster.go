@@ -48,9 +48,9 @@ func clusterCommand() *command {
 		},
 		"list": nil,
 	}
-	flags := l.reach
+	flags := slices.Clone(l.reach)
 	for _, flag := range slices.Concat(l.actions["create_remote"], l.actions["restore_remote"], l.actions["verify"]) {
-		if len(pickFlags(flags, flag.Names()[0])) == 0 {
+		if !hasFlag(flags, flag.Names()[0]) {
 			flags = append(flags, flag)
 		}
 	}
@@ -110,12 +110,12 @@ func (l *clusterLine) check(c *call, action string) (name string, err error) {
 		return "", errors.Errorf("cluster needs create_remote, restore_remote, verify or list; usage: %s", c.command.synopsis())
 	}
 	for _, flag := range c.command.flags {
-		if name := flag.Names()[0]; c.flags.IsSet(name) && len(pickFlags(slices.Concat(l.reach, own), name)) == 0 {
+		if name := flag.Names()[0]; c.flags.IsSet(name) && !hasFlag(l.reach, name) && !hasFlag(own, name) {
 			return "", errors.Errorf("cluster %s has no flag %s", action, dashed(name))
 		}
 	}
-	if l.format != "" && l.format != "text" && l.format != "json" {
-		return "", errors.Errorf("cluster prints text or json, not %q", l.format)
+	if err := checkReportFormat(cmp.Or(l.format, "text")); err != nil {
+		return "", err
 	}
 	if l.opts.MaxDelay, err = config.Duration(l.maxDelay).Parse(); err != nil {
 		return "", errors.WithMessage(err, "--max-delay")

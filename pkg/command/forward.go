@@ -41,3 +41,5 @@ func contentFlags() []cli.Flag {
 func pickFlags(flags []cli.Flag, names ...string) []cli.Flag {
 	return slices.DeleteFunc(slices.Clone(flags), func(flag cli.Flag) bool { return !slices.Contains(names, flag.Names()[0]) })
 }
+
+func hasFlag(flags []cli.Flag, name string) bool { return len(pickFlags(flags, name)) > 0 }

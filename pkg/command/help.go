@@ -3,13 +3,11 @@ package command
 import (
 	"context"
 	"fmt"
-	"io"
 	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
 
-	"github.com/pkg/errors"
 	"github.com/urfave/cli/v2"
 
 	"clickhouse-backup/pkg/metadata"
@@ -50,11 +48,6 @@ func versionCommand() *command {
 				metadata.Version, build["vcs.revision"], date, runtime.GOOS, runtime.GOARCH))
 		},
 	}
-}
-
-func (c *call) print(text string) error {
-	_, err := io.WriteString(c.stdout, text)
-	return errors.Wrap(err, "write the output")
 }
 
 func overview(all []*command) string {

@@ -89,16 +89,9 @@ func tablesCommand() *command {
 			if err != nil {
 				return err
 			}
-			var backups []*catalog.Contents
-			for _, wanted := range []struct{ location, name string }{{catalog.Local, localName}, {catalog.Remote, remoteName}} {
-				if wanted.name == "" {
-					continue
-				}
-				contents, err := catalog.BackupTables(ctx, p, wanted.location, wanted.name, opts)
-				if err != nil {
-					return err
-				}
-				backups = append(backups, contents)
+			backups, err := catalog.BackupTables(ctx, p, localName, remoteName, opts)
+			if err != nil {
+				return err
 			}
 			if len(backups) > 0 {
 				return c.printOrFail(catalog.FormatContents(backups, format))
@@ -110,11 +103,4 @@ func tablesCommand() *command {
 			return c.printOrFail(catalog.FormatLiveTables(tables, format))
 		}),
 	}
-}
-
-func (c *call) printOrFail(text string, err error) error {
-	if err != nil {
-		return err
-	}
-	return c.print(text)
 }

@@ -5,10 +5,8 @@ package command
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -41,27 +39,41 @@ func Main(args []string) int {
 	log.Logger = zerolog.New(screen).With().Caller().Logger()
 	zerolog.SetGlobalLevel(zerolog.InfoLevel)
 
-	var daemon atomic.Bool
-	s := session{stdout: os.Stdout, configPath: os.Getenv("CLICKHOUSE_BACKUP_CONFIG")}
-	s.around = func(ctx context.Context, c *call, run func(context.Context) error) error {
-		daemon.Store(c.command.daemon)
-		if c.config != nil {
-			adoptConfig(c.config)
-		}
-		if c.command.daemon {
-			return run(progress.Observe(ctx, console.LogProgress))
-		}
-		return c.withCallback(run)(progress.Observe(ctx, screen.Bar))
-	}
-	return report(runUntilSignal(func(ctx context.Context) error { return s.run(ctx, args) }, &daemon))
+	return report(runProcess(args, screen))
 }
 
-// adoptConfig applies the settings that concern the whole process.
-func adoptConfig(cfg *config.Config) {
-	setLogLevel(cfg)
+func runProcess(args []string, screen *console.Console) error {
+	c, err := session{stdout: os.Stdout, configPath: os.Getenv("CLICKHOUSE_BACKUP_CONFIG")}.parse(args)
+	if err != nil {
+		return err
+	}
+	if err := c.load(); err != nil {
+		return err
+	}
+	if c.config != nil {
+		adoptLogging(c.config)
+		adoptLimits(c.config)
+	}
+	if c.command.daemon { // it has its own limit on stopping, and may run several tasks at once
+		return runUntilSignal(progress.Observe(context.Background(), console.LogProgress), c.run, 0)
+	}
+	return runUntilSignal(progress.Observe(context.Background(), screen.Bar), c.runReported, stopGrace)
+}
+
+var logLevels = map[string]zerolog.Level{
+	"debug": zerolog.DebugLevel, "info": zerolog.InfoLevel, "warning": zerolog.WarnLevel, "error": zerolog.ErrorLevel,
+}
+
+// adoptLogging sets the log level of the process, and logs the configuration's warnings.
+func adoptLogging(cfg *config.Config) {
+	zerolog.SetGlobalLevel(logLevels[cfg.General.LogLevel])
 	for _, warning := range cfg.Warnings() {
 		log.Warn().Msg(warning)
 	}
+}
+
+// adoptLimits sets the memory limit and the priorities of the process.
+func adoptLimits(cfg *config.Config) {
 	process.LimitMemory()
 	if err := process.SetNice(cfg.General.CPUNicePriority); err != nil {
 		log.Warn().Err(err).Msg("general.cpu_nice_priority was not applied")
@@ -71,19 +83,13 @@ func adoptConfig(cfg *config.Config) {
 	}
 }
 
-func setLogLevel(cfg *config.Config) {
-	zerolog.SetGlobalLevel(map[string]zerolog.Level{
-		"debug": zerolog.DebugLevel, "info": zerolog.InfoLevel, "warning": zerolog.WarnLevel, "error": zerolog.ErrorLevel,
-	}[cfg.General.LogLevel])
-}
-
-// runUntilSignal cancels run on SIGINT or SIGTERM. It stops waiting for run at a second signal, or after stopGrace
-// unless run is a daemon, which has a limit of its own.
-func runUntilSignal(run func(context.Context) error, daemon *atomic.Bool) error {
+// runUntilSignal cancels run on SIGINT or SIGTERM. It stops waiting for run at a second signal, or after grace unless
+// that is 0.
+func runUntilSignal(ctx context.Context, run func(context.Context) error, grace time.Duration) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	defer signal.Stop(signals)
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	done := make(chan error, 1)
 	go func() { done <- run(ctx) }()
@@ -97,8 +103,8 @@ func runUntilSignal(run func(context.Context) error, daemon *atomic.Bool) error 
 	}
 	cancel()
 	var deadline <-chan time.Time
-	if !daemon.Load() {
-		deadline = time.After(stopGrace)
+	if grace > 0 {
+		deadline = time.After(grace)
 	}
 	select {
 	case err := <-done:
@@ -116,7 +122,7 @@ func report(err error) int {
 	if err == nil {
 		return exitSuccess
 	}
-	log.Debug().Msg(fmt.Sprintf("%+v", err))
+	log.Debug().Msgf("%+v", err)
 	log.WithLevel(zerolog.FatalLevel).Err(err).Send()
 	if partial := new(metadata.PartialError); errors.As(err, &partial) {
 		return exitPartial

@@ -2,7 +2,6 @@ package command
 
 import (
 	"bytes"
-	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,19 +21,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-var errParsed = errors.New("parsed")
-
-// parse takes a line as far as the point at which its command would start.
-func parse(line ...string) (parsed *call, err error) {
-	err = session{admit: func(c *call) error {
-		parsed = c
-		return errParsed
-	}}.run(context.Background(), line)
-	if errors.Is(err, errParsed) {
-		return parsed, nil
-	}
-	return nil, err
-}
+func parse(line ...string) (*call, error) { return session{}.parse(line) }
 
 func output(t *testing.T, line ...string) string {
 	t.Helper()

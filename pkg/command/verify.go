@@ -3,8 +3,6 @@ package command
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"strconv"
 	"strings"
 
@@ -45,18 +43,4 @@ func verifyCommand() *command {
 			return cmp.Or(c.printReport(report, format), err)
 		},
 	}
-}
-
-func checkReportFormat(format string) error {
-	if format != "text" && format != "json" {
-		return errors.Errorf("--format must be text or json, not %q", format)
-	}
-	return nil
-}
-
-func (c *call) printReport(report fmt.Stringer, format string) error {
-	if format == "json" {
-		return errors.WithStack(json.NewEncoder(c.stdout).Encode(report))
-	}
-	return c.print(report.String())
 }

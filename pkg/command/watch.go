@@ -53,7 +53,7 @@ type watchSite struct {
 }
 
 func (s *watchSite) Timetable(ctx context.Context) (t watch.Timetable, err error) {
-	cfg, err := s.reloadConfig()
+	cfg, err := s.readConfig()
 	if err != nil {
 		return t, err
 	}
@@ -95,7 +95,7 @@ func (s *watchSite) ListLocal(ctx context.Context) ([]watch.LocalBackup, error) 
 }
 
 func inPlaces[T any](ctx context.Context, c *call, read func(context.Context, *places.Places) ([]T, error)) ([]T, error) {
-	cfg, err := c.reloadConfig()
+	cfg, err := c.readConfig()
 	if err != nil {
 		return nil, err
 	}
@@ -127,13 +127,14 @@ func (s *watchSite) DeleteRemote(ctx context.Context, name string) error {
 // step runs one command line. Outside a server, only a backup is reported, and only to the callback.
 func (s *watchSite) step(ctx context.Context, step watch.Step, flags ...string) error {
 	line := slices.Concat([]string{step.Command}, flags, []string{"--"}, strings.Fields(step.Location), []string{step.Backup})
-	work := func(ctx context.Context) error { return s.inner(s.stdout).run(ctx, line) }
+	work := func(ctx context.Context) error { return s.inner().run(ctx, line) }
 	if s.track != nil {
 		return s.track(ctx, step, work)
-	} else if step.Command != "create_remote" {
+	}
+	if step.Command != "create_remote" {
 		return work(ctx)
 	}
-	cfg, err := s.reloadConfig()
+	cfg, err := s.readConfig()
 	if err != nil {
 		return err
 	}

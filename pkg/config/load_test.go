@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
-	"gopkg.in/yaml.v3"
 )
 
 // TestMain hides the caller's own settings from the tests.
@@ -87,7 +87,7 @@ func TestEncodingsLoadAlike(t *testing.T) {
 func TestPrintedDefaultsLoadAsDefaults(t *testing.T) {
 	text, err := yaml.Marshal(Default())
 	require.NoError(t, err)
-	require.Equal(t, mustLoad(t, ""), mustLoad(t, string(text)))
+	require.Equal(t, mustLoad(t, "general:"), mustLoad(t, string(text)))
 }
 
 func TestEachLayerReplacesTheOneBefore(t *testing.T) {
@@ -130,6 +130,8 @@ func TestWarningsNameTheWayOut(t *testing.T) {
 		"s3: {buckett: x}":              "did you mean s3.bucket?",
 		"general: {skip_tables: [a.b]}": "did you mean clickhouse.skip_tables?",
 		"ClickHouse: {host: x}":         "did you mean clickhouse?",
+		"":                              "sets nothing",
+		"---\n# s3: {bucket: x}\n":      "sets nothing",
 		"s3: {part_size: 1}":            "use s3.chunk_size",
 		"api: {ca_cert_file: ca.pem}":   "api.ca_key_file",
 		"general: {log_level: loud}":    "using info",
@@ -139,7 +141,7 @@ func TestWarningsNameTheWayOut(t *testing.T) {
 		require.Len(t, warnings, 1, text)
 		require.Contains(t, warnings[0], want)
 	}
-	require.Contains(t, mustLoad(t, "", "S3_BUKET=x").Warnings()[0], "did you mean S3_BUCKET?")
+	require.Contains(t, mustLoad(t, "general:", "S3_BUKET=x").Warnings()[0], "did you mean S3_BUCKET?")
 	c, err := Load(filepath.Join(t.TempDir(), "absent.yml"), nil)
 	require.NoError(t, err)
 	require.Contains(t, c.Warnings()[0], "absent.yml does not exist")

@@ -49,7 +49,8 @@ s3:
 | Map | A YAML mapping, or 'a:1,b:2' in a variable |
 
 A value that does not fit is an error that names the key and its line. An unknown key gives a warning that names the nearest
-known one. "Takes macros" means that '{shard}' and the like are replaced by the macros of the server.
+known one. A file that is empty, or named and missing, gives a warning too, and the defaults apply.
+"Takes macros" means that '{shard}' and the like are replaced by the macros of the server.
 `
 
 // machineDefaults describes the defaults that differ from one machine to the next.

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/pkg/errors"
-	"gopkg.in/yaml.v3"
+	"go.yaml.in/yaml/v3"
 )
 
 // maxEntries bounds the work that nested merges of anchors can cause.
@@ -31,22 +31,26 @@ type entry struct {
 // quoted matches where the parser repeats text of the file, as for a password that starts with "*".
 var quoted = regexp.MustCompile(` '.{2,}'`)
 
-func (c *Config) applyYAML(text []byte) error {
+// applyYAML applies the first document of text, and reports whether that was empty or absent.
+func (c *Config) applyYAML(text []byte) (empty bool, err error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	empty = true
 	for documents := 0; ; documents++ {
 		var document yaml.Node
 		err := decoder.Decode(&document)
 		switch {
 		case errors.Is(err, io.EOF):
-			return nil
+			return empty, nil
 		case err != nil:
 			reason := quoted.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "")
-			return errors.Errorf("%s (indent with spaces, and quote values that hold punctuation)", reason)
+			return false, errors.Errorf("%s (indent with spaces, and quote values that hold punctuation)", reason)
+		case isEmpty(document.Content[0]):
 		case documents == 0:
+			empty = false
 			if err := (&fileReader{config: c}).readSections(document.Content[0]); err != nil {
-				return err
+				return false, err
 			}
-		case !isEmpty(document.Content[0]):
+		default:
 			c.warnf("the config file has another YAML document at line %d, which has no effect", document.Line)
 		}
 	}

@@ -27,7 +27,11 @@ endef
 
 .PHONY: install uninstall dist dist-share $(PLATFORMS:%=dist-%)
 
-install: build
+# After `make`, this has nothing to do, so `sudo make install` works where root has no Go on its PATH.
+$(BIN): go.mod go.sum $(shell find cmd pkg -name '*.go')
+	$(MAKE) build
+
+install: $(BIN)
 	umask 022 && mkdir -p '$(DESTDIR)$(PREFIX)/bin'
 	install -m 755 $(BIN) '$(DESTDIR)$(PREFIX)/bin/clickhouse-backup'
 	$(call install_share,$(DESTDIR)$(PREFIX)/share)

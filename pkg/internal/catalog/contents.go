@@ -28,8 +28,23 @@ type Contents struct {
 	Tables       []Table `json:"tables" yaml:"tables"`
 }
 
-// BackupTables returns the tables, by name, of the backup at location, which is Local or Remote.
-func BackupTables(ctx context.Context, p *places.Places, location, name string, opts TablesOptions) (*Contents, error) {
+// BackupTables returns the tables, by name, of a local and then of a remote backup. Either name may be empty.
+func BackupTables(ctx context.Context, p *places.Places, localName, remoteName string, opts TablesOptions) ([]*Contents, error) {
+	var all []*Contents
+	for _, backup := range []Backup{{Name: localName, Location: Local}, {Name: remoteName, Location: Remote}} {
+		if backup.Name == "" {
+			continue
+		}
+		contents, err := readContents(ctx, p, backup.Location, backup.Name, opts)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, contents)
+	}
+	return all, nil
+}
+
+func readContents(ctx context.Context, p *places.Places, location, name string, opts TablesOptions) (*Contents, error) {
 	wanted, err := selector.ParseTables(opts.Tables)
 	if err != nil {
 		return nil, err

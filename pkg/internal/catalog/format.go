@@ -12,7 +12,7 @@ import (
 	"unicode"
 
 	"github.com/pkg/errors"
-	"gopkg.in/yaml.v3"
+	"go.yaml.in/yaml/v3"
 
 	"clickhouse-backup/pkg/internal/human"
 )

@@ -1,6 +1,10 @@
 package cluster
 
 import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -56,4 +60,29 @@ func TestRestoreChecksThenDropsEverywhereThenCreatesThenAttaches(t *testing.T) {
 		"a restore_remote --drop-only --rm", "b restore_remote --drop-only --rm",
 		"a restore_remote --schema", "b restore_remote --schema", "a restore_remote --data",
 	}, lines)
+}
+
+func TestRestoreStartsNowhereIfAHostRefusesItsOverrides(t *testing.T) {
+	var servers []string
+	for _, host := range hosts {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			switch {
+			case r.URL.Path == "/backup/replica":
+				fmt.Fprint(w, `{}`)
+			case r.URL.Path == "/backup/list/remote":
+				fmt.Fprint(w, `{"name":"b-shard1of2"}{"name":"b-shard2of2"}`)
+			case strings.Contains(string(body), "list local "+ignoreSiblings):
+				http.Error(w, `{"error":"no overrides"}`, http.StatusForbidden)
+			default:
+				t.Errorf("%s got %s %s", hostName(host), r.URL.Path, body)
+			}
+		}))
+		t.Cleanup(server.Close)
+		servers = append(servers, hostName(host)+"="+server.URL)
+	}
+	c, err := newCluster(hosts, config.Default().API, Options{Servers: servers})
+	require.NoError(t, err)
+	_, err = c.RestoreRemote(t.Context(), "b", RestoreOptions{Drop: true})
+	assert.EqualError(t, err, "nothing was restored: shard 1 failed: a:9000: no overrides")
 }

@@ -25,8 +25,8 @@ func (c *Cluster) CreateRemote(ctx context.Context, name, base string, flags []s
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(stored, func(b wire.Backup) bool { return b.Name == result.Backup && b.Complete() }) {
-			result.Status = "exists"
+		if hasComplete(stored, result.Backup) {
+			result.Status = statusExists
 			if slices.Contains(flags, "--verify") { // that may be the step at which the earlier run failed
 				return reachable[0].run(ctx, []string{"verify", "remote"}, nil, result.Backup)
 			}

@@ -45,10 +45,18 @@ func (c *Cluster) List(ctx context.Context) ([]Piece, error) {
 		}
 		return err
 	})
+	return piecesOf(found, results), err
+}
+
+// piecesOf gives each backup in found, which is by name and then by shard, one piece for each of results.
+func piecesOf(found map[string]map[int]wire.Backup, results []Result) []Piece {
 	var pieces []Piece
 	begun := map[string]string{}
 	for name, byShard := range found {
-		complete := !slices.ContainsFunc(results, func(r Result) bool { b, present := byShard[r.Shard]; return !present || !b.Complete() })
+		complete := !slices.ContainsFunc(results, func(r Result) bool {
+			b, present := byShard[r.Shard]
+			return !present || !b.Complete()
+		})
 		for _, result := range results {
 			piece := Piece{Name: name, Shard: result.Shard, Desc: "missing", Complete: complete}
 			if b, present := byShard[result.Shard]; present {
@@ -63,5 +71,5 @@ func (c *Cluster) List(ctx context.Context) ([]Piece, error) {
 	slices.SortFunc(pieces, func(a, b Piece) int {
 		return cmp.Or(cmp.Compare(begun[a.Name], begun[b.Name]), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Shard, b.Shard))
 	})
-	return pieces, err
+	return pieces
 }

@@ -53,14 +53,14 @@ func (r *replica) list(ctx context.Context, where string) ([]wire.Backup, error)
 	return call[wire.Backup](ctx, r, http.MethodGet, "/backup/list/"+where, nil, nil)
 }
 
+func hasComplete(backups []wire.Backup, name string) bool {
+	return slices.ContainsFunc(backups, func(b wire.Backup) bool { return b.Name == name && b.Complete() })
+}
+
 // run runs a command on the host alone, whatever the host's own settings say about the others, and waits for its end.
 // If the same command is running already, left by a coordinator that died, it waits for that one.
 func (r *replica) run(ctx context.Context, command, flags []string, backup string) error {
-	line := slices.Concat(command, flags)
-	for _, variable := range r.state.ClusterSettings {
-		line = append(line, "--env="+variable+"=")
-	}
-	text := shellquote.Join(append(line, "--", backup)...)
+	text := shellquote.Join(slices.Concat(command, flags, r.alone(), []string{"--", backup})...)
 	log.Info().Str("host", r.name).Msg(text)
 	rows, err := call[wire.Row](ctx, r, http.MethodGet, "/backup/actions", url.Values{"filter": {wire.InProgress}}, nil)
 	if err != nil {
@@ -69,15 +69,37 @@ func (r *replica) run(ctx context.Context, command, flags []string, backup strin
 	if i := slices.IndexFunc(rows, func(row wire.Row) bool { return row.Command == text && row.Status == wire.InProgress }); i >= 0 {
 		return r.await(ctx, rows[i].OperationID)
 	}
-	body, err := json.Marshal(wire.Action{Command: text})
-	if err != nil {
-		return errors.WithStack(err)
-	}
-	answer, err := one(call[wire.Answer](ctx, r, http.MethodPost, "/backup/actions", nil, body))
+	answer, err := r.post(ctx, text, nil)
 	if err != nil {
 		return err
 	}
 	return r.await(ctx, answer.OperationID)
+}
+
+// alone returns the flags that keep a command to this host.
+func (r *replica) alone() []string {
+	var flags []string
+	for _, variable := range r.state.ClusterSettings {
+		flags = append(flags, "--env="+variable+"=")
+	}
+	return flags
+}
+
+// tryOverrides finds out, with a command that changes nothing, whether the server accepts these --env flags.
+func (r *replica) tryOverrides(ctx context.Context, flags []string) error {
+	if len(flags) == 0 {
+		return nil
+	}
+	_, err := r.post(ctx, shellquote.Join(append([]string{"list", "local"}, flags...)...), url.Values{"wait": {"1"}})
+	return err
+}
+
+func (r *replica) post(ctx context.Context, line string, query url.Values) (wire.Answer, error) {
+	body, err := json.Marshal(wire.Action{Command: line})
+	if err != nil {
+		return wire.Answer{}, errors.WithStack(err)
+	}
+	return one(call[wire.Answer](ctx, r, http.MethodPost, "/backup/actions", query, body))
 }
 
 // await follows an operation to its end, and cancels it if ctx ends first.

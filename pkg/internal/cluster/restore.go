@@ -5,9 +5,10 @@ import (
 	"slices"
 
 	"github.com/pkg/errors"
-
-	"clickhouse-backup/pkg/internal/wire"
 )
+
+// ignoreSiblings lets the trial of a restore pass while the other replicas still hold their rows.
+const ignoreSiblings = "--env=CLICKHOUSE_CHECK_REPLICAS_BEFORE_ATTACH=false"
 
 // RestoreOptions choose what to restore.
 type RestoreOptions struct {
@@ -20,7 +21,7 @@ type RestoreOptions struct {
 // RestoreRemote creates the schema on every replica of each shard and attaches the data on the first, from which
 // ClickHouse replicates it. Every run starts by replacing the tables, so running it again never doubles rows.
 //
-// Nothing is changed on any shard unless all replicas answer and every shard has a complete backup.
+// Nothing is changed on any shard unless all replicas answer and accept the steps, and every shard has a complete backup.
 func (c *Cluster) RestoreRemote(ctx context.Context, name string, opts RestoreOptions) ([]Result, error) {
 	if _, err := c.each(name, func(s shard, result *Result) error { return s.checkRestore(ctx, result.Backup) }); err != nil {
 		return nil, errors.Errorf("nothing was restored: %v", err)
@@ -41,11 +42,18 @@ func (s shard) checkRestore(ctx context.Context, backup string) error {
 		if err := r.probe(ctx); err != nil {
 			return err
 		}
+		overrides := r.alone()
+		if r == s.replicas[0] && len(s.replicas) > 1 {
+			overrides = append(overrides, ignoreSiblings)
+		}
+		if err := r.tryOverrides(ctx, overrides); err != nil {
+			return err
+		}
 		stored, err := r.list(ctx, "remote")
 		if err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(stored, func(b wire.Backup) bool { return b.Name == backup && b.Complete() }) {
+		if !hasComplete(stored, backup) {
 			return errors.Errorf("%s: no complete remote backup is named %s: see cluster list", r.name, backup)
 		}
 	}
@@ -74,11 +82,10 @@ func (s shard) restoreSteps(opts RestoreOptions) []step {
 	if len(others) == 0 {
 		return []step{restore(first, opts.Drop, whole...)}
 	}
-	// The whole backup is fetched and checked before the first drop. The other replicas still hold their rows then,
-	// which is no reason to refuse.
+	// The whole backup is fetched and checked before the first drop.
 	steps := []step{
 		{first, append([]string{"download", "--resume"}, whole...), opts.Selection},
-		restore(first, opts.Drop, append(whole, "--dry-run", "--env=CLICKHOUSE_CHECK_REPLICAS_BEFORE_ATTACH=false")...),
+		restore(first, opts.Drop, append(whole, "--dry-run", ignoreSiblings)...),
 	}
 	for _, r := range s.replicas {
 		steps = append(steps, restore(r, opts.Drop, "--drop-only", "--dry-run"))

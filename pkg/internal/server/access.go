@@ -3,14 +3,19 @@ package server
 import (
 	"crypto/sha256"
 	"crypto/subtle"
+	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/config"
 )
 
 // guard lets through the requests that carry the right credentials and do not come from another site's web page.
@@ -32,7 +37,7 @@ func (in *instance) guard(next http.Handler) http.Handler {
 }
 
 func (in *instance) authenticates() bool {
-	return in.api.Username != "" || in.api.Password != "" || in.api.CAKeyFile != ""
+	return in.started.API.Username != "" || in.started.API.Password != "" || in.started.API.CAKeyFile != ""
 }
 
 func (in *instance) authorized(r *http.Request) bool {
@@ -44,7 +49,7 @@ func (in *instance) authorized(r *http.Request) bool {
 	if query.Has("pass") {
 		password = query.Get("pass")
 	}
-	return same(user, in.api.Username)&same(password, in.api.Password) == 1
+	return same(user, in.started.API.Username)&same(password, in.started.API.Password) == 1
 }
 
 // same compares digests, so that the time taken shows neither the content nor the length.
@@ -74,4 +79,31 @@ func rebound(r *http.Request) bool {
 	browser := r.Header.Get("Origin") != "" || r.Header.Get("Sec-Fetch-Site") != "" || strings.HasPrefix(r.UserAgent(), "Mozilla/")
 	host := (&url.URL{Host: r.Host}).Hostname()
 	return browser && isLoopback(local) && host != "localhost" && net.ParseIP(host) == nil
+}
+
+// tlsConfig returns nil for plain HTTP.
+func tlsConfig(api config.API) (*tls.Config, error) {
+	if !api.Secure {
+		if api.CAKeyFile != "" {
+			return nil, errors.New("api.ca_key_file asks for client certificates, which need api.secure: true")
+		}
+		return nil, nil
+	}
+	pair, err := tls.LoadX509KeyPair(api.CertificateFile, api.PrivateKeyFile)
+	if err != nil {
+		return nil, errors.Wrap(err, "load api.certificate_file and api.private_key_file")
+	}
+	conf := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
+	if api.CAKeyFile == "" {
+		return conf, nil
+	}
+	authority, err := os.ReadFile(api.CAKeyFile)
+	if err != nil {
+		return nil, errors.Wrap(err, "load api.ca_key_file")
+	}
+	conf.ClientAuth, conf.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
+	if !conf.ClientCAs.AppendCertsFromPEM(authority) {
+		return nil, errors.Errorf("api.ca_key_file: %s holds no PEM certificate", api.CAKeyFile)
+	}
+	return conf, nil
 }

@@ -3,19 +3,15 @@ package server
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	stdlog "log"
 	"net"
 	"net/http"
-	"os"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
-
-	"clickhouse-backup/pkg/config"
 )
 
 const (
@@ -27,49 +23,6 @@ const (
 	idleTimeout     = 2 * time.Minute
 	drainTimeout    = 5 * time.Second
 )
-
-// socket is the listening port. It stays open across restarts, so that clients queue and are not refused.
-type socket struct {
-	address  string
-	listener *net.TCPListener
-}
-
-// bind moves the socket to address. If that cannot be had, it returns to the address that it held.
-func (s *socket) bind(address string) error {
-	if s.listener != nil && s.address == address {
-		return nil
-	}
-	previous, moving := s.address, s.listener != nil
-	s.close()
-	listener, err := (&net.ListenConfig{}).Listen(context.Background(), "tcp", address)
-	if err != nil && moving {
-		log.Error().Err(err).Msgf("cannot move to api.listen, staying on %s", previous)
-		return s.bind(previous)
-	} else if err != nil {
-		return errors.Wrap(err, "api.listen")
-	}
-	s.address = address
-	s.listener, _ = listener.(*net.TCPListener) // the network is tcp
-	return nil
-}
-
-// duplicate returns a listener on the socket that can be closed without closing the port.
-func (s *socket) duplicate() (net.Listener, error) {
-	file, err := s.listener.File()
-	if err != nil {
-		return nil, errors.Wrap(err, "api.listen")
-	}
-	defer func() { _ = file.Close() }()
-	listener, err := net.FileListener(file)
-	return listener, errors.Wrap(err, "api.listen")
-}
-
-func (s *socket) close() {
-	if s.listener != nil {
-		_ = s.listener.Close()
-		s.listener = nil
-	}
-}
 
 // listen starts answering requests. The function that it returns stops that and closes every connection.
 func (in *instance) listen() (stop func(), failed <-chan error, err error) {
@@ -133,33 +86,6 @@ func (f *freshConnections) await(limit time.Duration) {
 func isLoopback(address net.Addr) bool {
 	tcp, ok := address.(*net.TCPAddr)
 	return ok && tcp.IP.IsLoopback()
-}
-
-// tlsConfig returns nil for plain HTTP.
-func tlsConfig(api config.API) (*tls.Config, error) {
-	if !api.Secure {
-		if api.CAKeyFile != "" {
-			return nil, errors.New("api.ca_key_file asks for client certificates, which need api.secure: true")
-		}
-		return nil, nil
-	}
-	pair, err := tls.LoadX509KeyPair(api.CertificateFile, api.PrivateKeyFile)
-	if err != nil {
-		return nil, errors.Wrap(err, "load api.certificate_file and api.private_key_file")
-	}
-	conf := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
-	if api.CAKeyFile == "" {
-		return conf, nil
-	}
-	authority, err := os.ReadFile(api.CAKeyFile)
-	if err != nil {
-		return nil, errors.Wrap(err, "load api.ca_key_file")
-	}
-	conf.ClientAuth, conf.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
-	if !conf.ClientCAs.AppendCertsFromPEM(authority) {
-		return nil, errors.Errorf("api.ca_key_file: %s holds no PEM certificate", api.CAKeyFile)
-	}
-	return conf, nil
 }
 
 // httpLog passes net/http's complaints, such as failed handshakes, to our log.

@@ -88,25 +88,31 @@ func (in *instance) refresh(ctx context.Context, cfg *config.Config, remote bool
 func (in *instance) list(ctx context.Context, p *places.Places, local, remote bool) ([]catalog.Backup, error) {
 	in.metrics.SetConfig(p.Config.General)
 	var all []catalog.Backup
-	for _, place := range []struct {
-		wanted bool
-		list   func(context.Context, *places.Places) ([]catalog.Backup, error)
-		record func([]metrics.Backup, time.Time)
-	}{{local, catalog.LocalBackups, in.metrics.SetLocal}, {remote, catalog.RemoteBackups, in.metrics.SetRemote}} {
-		if !place.wanted {
-			continue
-		}
+	if local {
 		began := time.Now()
-		backups, err := place.list(ctx, p)
+		backups, err := catalog.LocalBackups(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		in.metrics.SetLocal(measured(backups), began)
+		all = backups
+	}
+	if remote {
+		began := time.Now()
+		backups, err := catalog.RemoteBackups(ctx, p)
 		if err != nil {
 			return all, err
 		}
-		measured := make([]metrics.Backup, len(backups))
-		for i, b := range backups {
-			measured[i] = metrics.Backup{Created: b.Created(), Stored: b.Time, Size: b.Size(), Broken: b.Meta == nil, Partial: !b.Complete()}
-		}
-		place.record(measured, began)
+		in.metrics.SetRemote(measured(backups), began)
 		all = append(all, backups...)
 	}
 	return all, nil
+}
+
+func measured(backups []catalog.Backup) []metrics.Backup {
+	rows := make([]metrics.Backup, len(backups))
+	for i, b := range backups {
+		rows[i] = metrics.Backup{Created: b.Created(), Stored: b.Time, Size: b.Size(), Broken: b.Meta == nil, Partial: !b.Complete()}
+	}
+	return rows
 }

@@ -52,7 +52,7 @@ func permit(cmd *Command, cfg *config.Config) error {
 		otherPrefix := slices.Contains(prefixOverrides, name) && commands[cmd.Name].readsRemote && !strings.Contains(value, "..")
 		switch {
 		case cfg.General.DisableEnvironmentOverride:
-			return errors.Errorf("a request cannot set %s: general.disable_environment_override is on", name)
+			return errors.Errorf("a request cannot set %s, unless general.disable_environment_override is turned off on this server", name)
 		case name == "LOG_LEVEL":
 			log.Warn().Msg("--env LOG_LEVEL has no effect in a request: the server has one log for all operations")
 		case !slices.Contains(harmlessOverrides, name) && !otherPrefix && !slices.Contains(cfg.API.AllowedEnvOverrides, name):

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/pkg/errors"
 
+	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/callback"
 	"clickhouse-backup/pkg/internal/catalog"
 	"clickhouse-backup/pkg/internal/clickhouse"
@@ -112,17 +112,13 @@ func serveTables(_ *instance, r *request, p *places.Places) error {
 		Tables: r.query.value(tableParam), All: strings.HasSuffix(r.route.path, "/all"),
 		Parts: r.query.on(listPartsParam), Partitions: r.query.on(listPartitionsParam),
 	}
-	local, remote := r.query.value(localBackupParam), r.query.value(remoteBackupParam)
-	if local+remote != "" {
+	backups, err := catalog.BackupTables(r.Context(), p, r.query.value(localBackupParam), r.query.value(remoteBackupParam), opts)
+	if err != nil {
+		return err
+	}
+	if len(backups) > 0 {
 		var rows []catalog.Table
-		for _, source := range [][2]string{{catalog.Local, local}, {catalog.Remote, remote}} {
-			if source[1] == "" {
-				continue
-			}
-			contents, err := catalog.BackupTables(r.Context(), p, source[0], source[1], opts)
-			if err != nil {
-				return err
-			}
+		for _, contents := range backups {
 			rows = append(rows, contents.Tables...)
 		}
 		writeRows(r.w, http.StatusOK, rows...)
@@ -160,18 +156,20 @@ func serveReplica(_ *instance, r *request, p *places.Places) error {
 	if err != nil {
 		return err
 	}
-	row := wire.Replica{ReadOnlyTables: health.ReadOnly, DelaySeconds: health.Delay, ClusterSettings: []string{}}
-	general := p.Config.General
-	for variable, inForce := range map[string]bool{
-		"RESTORE_SCHEMA_ON_CLUSTER":                      general.RestoreSchemaOnCluster != "",
-		"SHARDED_OPERATION_MODE":                         general.ShardedOperationMode != "" && general.ShardedOperationMode != "none",
-		"CLICKHOUSE_USE_EMBEDDED_BACKUP_RESTORE_CLUSTER": p.Config.ClickHouse.UseEmbeddedBackupRestoreCluster != "",
-	} {
-		if inForce {
-			row.ClusterSettings = append(row.ClusterSettings, variable)
-		}
-	}
-	slices.Sort(row.ClusterSettings)
-	writeRows(r.w, http.StatusOK, row)
+	writeRows(r.w, http.StatusOK, wire.Replica{ReadOnlyTables: health.ReadOnly, DelaySeconds: health.Delay, ClusterSettings: clusterSettings(p.Config)})
 	return nil
+}
+
+func clusterSettings(cfg *config.Config) []string {
+	variables := []string{}
+	if cfg.ClickHouse.UseEmbeddedBackupRestoreCluster != "" {
+		variables = append(variables, "CLICKHOUSE_USE_EMBEDDED_BACKUP_RESTORE_CLUSTER")
+	}
+	if cfg.General.RestoreSchemaOnCluster != "" {
+		variables = append(variables, "RESTORE_SCHEMA_ON_CLUSTER")
+	}
+	if mode := cfg.General.ShardedOperationMode; mode != "" && mode != "none" {
+		variables = append(variables, "SHARDED_OPERATION_MODE")
+	}
+	return variables
 }

@@ -54,6 +54,6 @@ func writeError(w http.ResponseWriter, operation string, err error) {
 	detailed := answerError{answer: wire.Answer{Operation: operation}}
 	errors.As(err, &coded)
 	errors.As(err, &detailed)
-	detailed.answer.Status, detailed.answer.Error = "error", err.Error()
+	detailed.answer.Status, detailed.answer.Error = wire.Error, err.Error()
 	writeRows(w, coded.status, detailed.answer)
 }

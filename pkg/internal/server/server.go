@@ -54,9 +54,9 @@ type server struct {
 // instance is the server between two restarts.
 type instance struct {
 	*server
-	// api holds the settings of the listener, which only a restart changes.
-	api config.API
-	tls *tls.Config
+	// started is the configuration at the instance's start. The listener follows it; operations read the present one.
+	started *config.Config
+	tls     *tls.Config
 
 	// ctx ends when the instance stops, and with it every operation.
 	ctx    context.Context //nolint:containedctx // operations outlive the requests that start them
@@ -84,63 +84,61 @@ func newServer(opts Options) *server {
 func Run(ctx context.Context, opts Options) error {
 	s := newServer(opts)
 	defer s.socket.close()
-	current, cfg, err := s.awaitClickHouse(ctx)
-	if current == nil {
+	in, err := s.awaitClickHouse(ctx)
+	if in == nil {
 		return err
 	}
 	for first := true; ; first = false {
-		if err := s.socket.bind(current.api.Listen); err != nil {
+		if err := s.socket.bind(in.started.API.Listen); err != nil {
 			return err
 		}
-		next, nextCfg, err := current.serve(ctx, cfg, first)
-		if next == nil {
+		if in, err = in.serve(ctx, first); in == nil {
 			return err
 		}
-		current, cfg = next, nextCfg
-		s.Adopt(cfg)
+		s.Adopt(in.started)
 	}
 }
 
 // prepare loads all that an instance needs, so that a bad edit is found while the old instance still serves.
-func (s *server) prepare(ctx context.Context) (*instance, *config.Config, error) {
+func (s *server) prepare(ctx context.Context) (*instance, error) {
 	cfg, err := s.Config()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	in := &instance{server: s, api: cfg.API}
+	in := &instance{server: s, started: cfg}
 	if in.tls, err = tlsConfig(cfg.API); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	in.ctx, in.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-	return in, cfg, nil
+	return in, nil
 }
 
 // serve runs the instance to its end, and returns its successor if that end is a restart.
-func (in *instance) serve(ctx context.Context, cfg *config.Config, first bool) (*instance, *config.Config, error) {
-	if cfg.API.CreateIntegrationTables {
-		if err := in.createIntegrationTables(ctx, cfg); err != nil {
+func (in *instance) serve(ctx context.Context, first bool) (*instance, error) {
+	if in.started.API.CreateIntegrationTables {
+		if err := in.createIntegrationTables(ctx); err != nil {
 			log.Error().Err(err).Msg("serving without the system.backup_* tables")
 		}
 	}
 	closeListener, listenerFailed, err := in.listen()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer closeListener()
-	in.spawn(func() { in.refresh(in.ctx, cfg, true) })
-	in.spawn(func() { in.startUp(cfg, first) })
+	in.spawn(func() { in.refresh(in.ctx, in.started, true) })
+	in.spawn(func() { in.startUp(first) })
 	for {
 		select {
 		case <-in.Reload:
 		case <-in.restart:
 		case <-ctx.Done():
-			return nil, nil, in.stop(errStopping)
+			return nil, in.stop(errStopping)
 		case err := <-listenerFailed:
-			return nil, nil, cmp.Or(err, in.stop(errStopping))
+			return nil, cmp.Or(err, in.stop(errStopping))
 		case err := <-in.failed:
-			return nil, nil, cmp.Or(err, in.stop(errStopping))
+			return nil, cmp.Or(err, in.stop(errStopping))
 		}
-		next, nextCfg, err := in.prepare(ctx)
+		next, err := in.prepare(ctx)
 		if err != nil {
 			log.Error().Err(err).Msg("not restarting: the server goes on with its previous settings")
 			continue
@@ -148,7 +146,7 @@ func (in *instance) serve(ctx context.Context, cfg *config.Config, first bool) (
 		if err := in.stop(errRestarting); err != nil {
 			log.Error().Err(err).Msg("restarting all the same")
 		}
-		return next, nextCfg, nil
+		return next, nil
 	}
 }
 
@@ -173,7 +171,7 @@ func (in *instance) stop(reason error) error {
 		in.work.Wait()
 		close(stopped)
 	}()
-	return awaitStop(context.Background(), stopped, in.api)
+	return awaitStop(context.Background(), stopped, in.started.API)
 }
 
 // awaitStop waits for cancelled work for as long as the settings allow.

@@ -56,7 +56,7 @@ func newRig(t *testing.T, change func(*config.Config)) *rig {
 		},
 	})
 	var err error
-	r.instance, _, err = s.prepare(t.Context())
+	r.instance, err = s.prepare(t.Context())
 	require.NoError(t, err)
 	r.web = httptest.NewServer(r.handler())
 	t.Cleanup(func() {

@@ -28,31 +28,32 @@ const (
 
 // awaitClickHouse returns the first instance once ClickHouse accepts the login, or none if ctx ends first. Each try
 // reads the configuration again, so that a corrected address or password needs no restart.
-func (s *server) awaitClickHouse(ctx context.Context) (*instance, *config.Config, error) {
+func (s *server) awaitClickHouse(ctx context.Context) (*instance, error) {
 	for pause := firstLoginPause; ; pause = min(2*pause, loginPause) {
-		in, cfg, err := s.prepare(ctx)
+		in, err := s.prepare(ctx)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		client, err := clickhouse.ConnectOnce(ctx, cfg.ClickHouse)
+		client, err := clickhouse.ConnectOnce(ctx, in.started.ClickHouse)
 		if err == nil {
 			_ = client.Close()
-			return in, cfg, nil
+			return in, nil
 		} else if ctx.Err() == nil {
 			log.Warn().Msgf("%v; trying again in %s", err, pause)
 		}
 		select {
 		case <-ctx.Done():
-			return nil, nil, nil
+			return nil, nil
 		case <-time.After(pause):
 		}
 	}
 }
 
-func (in *instance) createIntegrationTables(ctx context.Context, cfg *config.Config) error {
+func (in *instance) createIntegrationTables(ctx context.Context) error {
+	api := in.started.API
 	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
 	defer cancel()
-	client, err := clickhouse.Connect(ctx, cfg.ClickHouse)
+	client, err := clickhouse.Connect(ctx, in.started.ClickHouse)
 	if err != nil {
 		return err
 	}
@@ -61,13 +62,13 @@ func (in *instance) createIntegrationTables(ctx context.Context, cfg *config.Con
 	if err != nil {
 		return errors.WithStack(err)
 	}
-	base := url.URL{Scheme: "http", Host: net.JoinHostPort(strings.Trim(cmp.Or(in.api.IntegrationTablesHost, "127.0.0.1"), "[]"), port)}
-	if in.api.Secure {
+	base := url.URL{Scheme: "http", Host: net.JoinHostPort(strings.Trim(cmp.Or(api.IntegrationTablesHost, "127.0.0.1"), "[]"), port)}
+	if api.Secure {
 		base.Scheme = "https"
 	}
 	var pairs []string
-	if in.api.Username != "" || in.api.Password != "" {
-		pairs = append(pairs, "user="+url.QueryEscape(in.api.Username), "pass="+url.QueryEscape(in.api.Password))
+	if api.Username != "" || api.Password != "" {
+		pairs = append(pairs, "user="+url.QueryEscape(api.Username), "pass="+url.QueryEscape(api.Password))
 	}
 	if !client.SkipsUnknownFields() {
 		pairs = append(pairs, progressParam.name+"=0")
@@ -77,9 +78,9 @@ func (in *instance) createIntegrationTables(ctx context.Context, cfg *config.Con
 }
 
 // startUp finishes what the previous process left unfinished, and then starts the server's own watch.
-func (in *instance) startUp(cfg *config.Config, first bool) {
-	if first && cfg.API.CompleteResumableAfterRestart {
-		if err := in.resume(cfg); err != nil && in.ctx.Err() == nil {
+func (in *instance) startUp(first bool) {
+	if first && in.started.API.CompleteResumableAfterRestart {
+		if err := in.resume(); err != nil && in.ctx.Err() == nil {
 			log.Error().Err(err).Msg("look for unfinished operations")
 		}
 	}
@@ -98,8 +99,8 @@ func (in *instance) startUp(cfg *config.Config, first bool) {
 
 // resume runs the unfinished operations one at a time. Each has a row in the history, and a failure of one does not
 // stop the others.
-func (in *instance) resume(cfg *config.Config) error {
-	lines, err := unfinished(in.ctx, cfg)
+func (in *instance) resume() error {
+	lines, err := unfinished(in.ctx, in.started)
 	if err != nil {
 		return err
 	}

@@ -71,7 +71,7 @@ func (in *instance) kill(ctx context.Context, command, id string) (*history.Oper
 		matches := (command == "" || op.Command == command) && (id == "" || op.ID == id)
 		if matches && (op.Kind != history.Read || command+id != "") {
 			op.Cancel(errKilled)
-			return op, awaitStop(ctx, op.Done(), in.api)
+			return op, awaitStop(ctx, op.Done(), in.started.API)
 		}
 	}
 	if command+id == "" {
