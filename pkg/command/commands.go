@@ -8,6 +8,9 @@ import (
 
 const program = "clickhouse-backup"
 
+// needsName is the usage of a command whose one argument is required.
+const needsName = "NAME"
+
 // command declares one command. Its flags write into variables that its run function reads, so a command value
 // serves one run.
 type command struct {
@@ -55,4 +58,12 @@ func commands() []*command {
 		versionCommand(),
 		helpCommand(),
 	}
+}
+
+func commandNames(all []*command) []string {
+	names := make([]string, len(all))
+	for i, cmd := range all {
+		names[i] = cmd.name
+	}
+	return names
 }

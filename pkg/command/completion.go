@@ -46,14 +46,12 @@ func (cmd *command) completions() string {
 
 // completionCases returns shell code, valid in bash and zsh, that sets $choices from the words typed so far.
 func completionCases(all []*command, typed string) string {
-	var names []string
 	var cases strings.Builder
 	for _, cmd := range all {
-		names = append(names, cmd.name)
 		fmt.Fprintf(&cases, "      %s) choices='%s'; break ;;\n", cmd.name, cmd.completions())
 	}
 	return fmt.Sprintf("  local word choices='%s'\n  for word in %s; do\n    case $word in\n%s    esac\n  done\n",
-		strings.Join(names, " "), typed, &cases)
+		strings.Join(commandNames(all), " "), typed, &cases)
 }
 
 func bashCompletion(all []*command) string {
@@ -65,13 +63,14 @@ complete -o default -F _clickhouse_backup clickhouse-backup
 `
 }
 
+// zshCompletion names its function after the installed file, which that function then replaces.
 func zshCompletion(all []*command) string {
 	return `#compdef clickhouse-backup
-_clickhouse_backup() {
+_clickhouse-backup() {
   case ${words[CURRENT-1]} in -c|--config) _files; return ;; esac
 ` + completionCases(all, `${words[2,CURRENT-1]}`) + `  compadd -- ${=choices}
 }
-if [[ $zsh_eval_context[-1] == loadautofunc ]]; then _clickhouse_backup; else compdef _clickhouse_backup clickhouse-backup; fi
+if [[ $zsh_eval_context[-1] == loadautofunc ]]; then _clickhouse-backup; else compdef _clickhouse-backup clickhouse-backup; fi
 `
 }
 
@@ -79,8 +78,9 @@ func fishCompletion(all []*command) string {
 	quote := strings.NewReplacer(`\`, `\\`, `'`, `\'`)
 	var b strings.Builder
 	fmt.Fprintf(&b, "complete -c %s -f\ncomplete -c %[1]s -s c -l config -r -F\n", program)
+	noCommand := "not __fish_seen_subcommand_from " + strings.Join(commandNames(all), " ")
 	for _, cmd := range all {
-		fmt.Fprintf(&b, "complete -c %s -n __fish_use_subcommand -a %s -d '%s'\n", program, cmd.name, quote.Replace(cmd.summary))
+		fmt.Fprintf(&b, "complete -c %s -n '%s' -a %s -d '%s'\n", program, noCommand, cmd.name, quote.Replace(cmd.summary))
 		fmt.Fprintf(&b, "complete -c %s -n '__fish_seen_subcommand_from %s' -a '%s'\n", program, cmd.name, cmd.completions())
 	}
 	return b.String()

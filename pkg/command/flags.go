@@ -62,7 +62,7 @@ func dryRunFlag() cli.Flag {
 }
 
 func tablesFlag(target *string) cli.Flag {
-	return stringFlag(target, "table tables t", "Take only the tables that match `PATTERNS`, such as db.*,logs.day_??")
+	return stringFlag(target, "table tables t", "Take only the tables that match `PATTERNS`, each written as database.table, such as db.*,logs.day_??")
 }
 
 func partitionsFlag(target *[]string) cli.Flag {

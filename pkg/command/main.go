@@ -17,15 +17,7 @@ import (
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/console"
 	"clickhouse-backup/pkg/internal/process"
-	"clickhouse-backup/pkg/metadata"
 	"clickhouse-backup/pkg/progress"
-)
-
-// Exit codes.
-const (
-	exitSuccess = 0
-	exitFailure = 1
-	exitPartial = 3
 )
 
 // stopGrace is how long a cancelled command may clean up. Every command survives being cut short after that.
@@ -115,17 +107,4 @@ func runUntilSignal(ctx context.Context, run func(context.Context) error, grace 
 	case <-deadline:
 	}
 	return stopped
-}
-
-// report logs the outcome as one line and returns its exit code.
-func report(err error) int {
-	if err == nil {
-		return exitSuccess
-	}
-	log.Debug().Msgf("%+v", err)
-	log.WithLevel(zerolog.FatalLevel).Err(err).Send()
-	if partial := new(metadata.PartialError); errors.As(err, &partial) {
-		return exitPartial
-	}
-	return exitFailure
 }

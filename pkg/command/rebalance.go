@@ -11,7 +11,7 @@ import (
 func rebalanceCommand() *command {
 	var opts restore.RebalanceOptions
 	return &command{
-		name: "rebalance", usage: "NAME", maxArgs: 1, summary: "Move a local backup's parts to the disks that the server uses now",
+		name: "rebalance", usage: needsName, maxArgs: 1, summary: "Move a local backup's parts to the disks that the server uses now",
 		flags: []cli.Flag{tablesFlag(&opts.Tables), dryRunFlag()},
 		run: func(ctx context.Context, c *call) error {
 			opts.Name, opts.DryRun = c.arg(0), c.planOutput()

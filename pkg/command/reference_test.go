@@ -47,6 +47,8 @@ func TestReferenceAsManPage(t *testing.T) {
 	var b strings.Builder
 	fmt.Fprintf(&b, `.\" Written by "make docs" from pkg/command.
 .TH CLICKHOUSE\-BACKUP 1 "" "%s" "User Commands"
+.nh
+.ad l
 .SH NAME
 %[1]s \- %s
 .SH SYNOPSIS
@@ -85,7 +87,7 @@ The default configuration file. The command default\-config prints every key.
 	generated.Require(t, "../../docs/clickhouse-backup.1", b.String())
 }
 
-var roff = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, `"`, `\(dq`, "\n", " ")
+var roff = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, `"`, `\(dq`, "\n", " ", "[,", `\:[,`)
 
 // roffLine escapes a line of text, which must not pass for a request.
 func roffLine(text string) string { return `\&` + roff.Replace(text) }

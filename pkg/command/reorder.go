@@ -114,17 +114,15 @@ func findFlag(cmd *command, name string) (cli.Flag, error) {
 }
 
 func findCommand(all []*command, name string) (*command, error) {
-	var names []string
 	for _, cmd := range all {
 		if cmd.name == name || (cmd.name == "help" && name == "h") {
 			return cmd, nil
 		}
-		names = append(names, cmd.name)
 	}
 	if name == "acvp" {
 		return nil, errors.New("acvp is not supported: this program has no FIPS build")
 	}
-	if nearest := suggest.Nearest(name, names); nearest != "" {
+	if nearest := suggest.Nearest(name, commandNames(all)); nearest != "" {
 		return nil, errors.Errorf("unknown command %q; did you mean %s?", name, nearest)
 	}
 	return nil, errors.Errorf("unknown command %q; see %s help", name, program)

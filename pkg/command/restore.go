@@ -12,7 +12,7 @@ import (
 func restoreCommand() *command {
 	var opts restore.Options
 	return &command{
-		name: "restore", usage: "NAME", maxArgs: 1, summary: "Restore a local backup",
+		name: "restore", usage: needsName, maxArgs: 1, summary: "Restore a local backup",
 		details: "The selected tables are replaced. The backup is checked before anything is dropped.",
 		flags:   restoreFlags(&opts),
 		run: func(ctx context.Context, c *call) error {
@@ -26,7 +26,7 @@ func restoreCommand() *command {
 func restoreRemoteCommand() *command {
 	var opts restore.RemoteOptions
 	return &command{
-		name: "restore_remote", usage: "NAME", maxArgs: 1, summary: "Download a backup and restore it",
+		name: "restore_remote", usage: needsName, maxArgs: 1, summary: "Download a backup and restore it",
 		details: "Only what is selected is downloaded, and nothing if the local backup of that name has it.",
 		flags:   append(restoreFlags(&opts.Options), hardlinkFlag(&opts.HardlinkExistingFiles)),
 		run: func(ctx context.Context, c *call) error {

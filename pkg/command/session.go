@@ -44,6 +44,9 @@ func (s session) parse(line []string) (*call, error) {
 	if limit := c.command.maxArgs; len(c.args) > limit {
 		return nil, errors.Errorf("unexpected argument %q; usage: %s", c.args[limit], c.command.synopsis())
 	}
+	if c.command.usage == needsName && c.arg(0) == "" {
+		return nil, errors.Errorf("a backup name is required, as %s list shows them; usage: %s", program, c.command.synopsis())
+	}
 	c.configFlag, c.envFlags = c.flags.String(configName), c.flags.StringSlice(envName)
 	c.configPath, c.overrides = cmp.Or(c.configFlag, s.configPath), slices.Concat(s.overrides, c.envFlags)
 	return c, nil

@@ -2,18 +2,22 @@ package command
 
 import (
 	"bytes"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 
+	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/metadata"
+	"clickhouse-backup/pkg/storage"
 )
 
 func TestMain(m *testing.M) {
@@ -77,6 +81,7 @@ func TestMisuseIsNamed(t *testing.T) {
 		"restore b1 --tables --dry-run": "--tables needs a value",
 		"restore b1 --rm=perhaps":       "rm",
 		"--tables=a.b restore b1":       "belongs after the command",
+		"restore --rm":                  "a backup name is required",
 		"delete local":                  "needs a place and a backup's name",
 		"delete b1 local":               "needs a place and a backup's name",
 		"list bogus":                    `not "bogus"`,
@@ -149,6 +154,17 @@ func TestExitCodes(t *testing.T) {
 	require.Equal(t, 0, report(nil))
 	require.Equal(t, 1, report(errors.New("failed")))
 	require.Equal(t, 3, report(errors.WithMessage(&metadata.PartialError{Cause: errors.New("denied")}, "upload")))
+}
+
+func TestFaultsOfSetUpComeWithAdvice(t *testing.T) {
+	for want, err := range map[string]error{
+		"doctor":              storage.ErrForbidden,
+		"run as root":         &fs.PathError{Op: "mkdir", Path: "backup", Err: syscall.EACCES},
+		"clickhouse.password": &clickhouse.Error{Code: 516},
+	} {
+		require.Contains(t, advise(errors.WithMessage(err, "create b1")), want)
+	}
+	require.Empty(t, advise(&clickhouse.Error{Code: 60}))
 }
 
 func TestBashCompletesCommandsAndFlags(t *testing.T) {

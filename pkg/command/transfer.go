@@ -15,7 +15,7 @@ import (
 func uploadCommand() *command {
 	var opts backup.UploadOptions
 	return &command{
-		name: "upload", usage: "NAME", maxArgs: 1, summary: "Send a local backup to remote storage",
+		name: "upload", usage: needsName, maxArgs: 1, summary: "Send a local backup to remote storage",
 		details: "An interrupted upload goes on where it stopped. If some tables fail, the others are published and the exit code is 3.",
 		flags: slices.Concat(
 			[]cli.Flag{
@@ -38,7 +38,7 @@ func uploadCommand() *command {
 func downloadCommand() *command {
 	var opts restore.DownloadOptions
 	return &command{
-		name: "download", usage: "NAME", maxArgs: 1, summary: "Copy a remote backup to this server's disks",
+		name: "download", usage: needsName, maxArgs: 1, summary: "Copy a remote backup to this server's disks",
 		details: "Every file is checked on its way. An increment comes with the parts that it takes from its bases.",
 		flags: slices.Concat(
 			[]cli.Flag{tablesFlag(&opts.Tables), partitionsFlag(&opts.Partitions), boolFlag(&opts.Schema, "schema schema-only s", "Download definitions and no data")},
@@ -55,7 +55,7 @@ func downloadCommand() *command {
 
 func rebaseCommand() *command {
 	return &command{
-		name: "rebase", usage: "NAME", maxArgs: 1, summary: "Make a remote increment stand alone",
+		name: "rebase", usage: needsName, maxArgs: 1, summary: "Make a remote increment stand alone",
 		details: "The parts that it takes from its bases are copied into it, inside the store where that is possible.",
 		run:     withPlaces(func(ctx context.Context, c *call, p *places.Places) error { return rebase.Run(ctx, p, c.arg(0)) }),
 	}

@@ -132,6 +132,7 @@ func TestWarningsNameTheWayOut(t *testing.T) {
 		"ClickHouse: {host: x}":         "did you mean clickhouse?",
 		"":                              "sets nothing",
 		"---\n# s3: {bucket: x}\n":      "sets nothing",
+		"clickhouse: {host: 'db:9000'}": "clickhouse.port",
 		"s3: {part_size: 1}":            "use s3.chunk_size",
 		"api: {ca_cert_file: ca.pem}":   "api.ca_key_file",
 		"general: {log_level: loud}":    "using info",

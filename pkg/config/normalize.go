@@ -1,6 +1,7 @@
 package config
 
 import (
+	"net"
 	"reflect"
 	"slices"
 	"strings"
@@ -35,6 +36,9 @@ func (c *Config) normalize() {
 	if strings.Contains(c.S3.Endpoint, "backblaze") && !strings.EqualFold(c.S3.StorageClass, "STANDARD") {
 		c.warnf("Backblaze has no storage classes, so s3.storage_class is taken as STANDARD")
 		c.S3.StorageClass = "STANDARD"
+	}
+	if _, _, err := net.SplitHostPort(c.ClickHouse.Host); err == nil || strings.Contains(c.ClickHouse.Host, "://") {
+		c.warnf("clickhouse.host must be a name or an address alone, with no scheme; the native port goes in clickhouse.port")
 	}
 	if c.API.CACertFile != "" && c.API.CAKeyFile == "" {
 		c.warnf("api.ca_cert_file does NOT make the server ask for client certificates; name the CA certificate in api.ca_key_file")

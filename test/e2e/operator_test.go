@@ -38,6 +38,7 @@ func TestDoctorNamesTheFaultAndLeavesNothing(t *testing.T) {
 	} {
 		require.Regexp(t, want, e.With(variable).Exit(1, "doctor").Stdout)
 	}
+	require.Regexp(t, `warning +store path: .* did not exist`, e.With("REMOTE_STORAGE=file", "FILE_PATH="+t.TempDir()+"/absent").Must("doctor").Stdout)
 	e.Proxy.Add(s3proxy.Rule{Op: s3proxy.Put, Do: s3proxy.Forbidden})
 	require.Regexp(t, `failed +store write`, e.Exit(1, "doctor").Stdout)
 }
@@ -80,7 +81,7 @@ func TestFailureEndsInOneLine(t *testing.T) {
 		{"A=", "create --tables=no.such b2", "no tables for backup"},
 		{"A=", "restore b1 --tabels=db.t", "did you mean --table"},
 		{"A=", "creat b2", "create"},
-		{"CLICKHOUSE_PASSWORD=wrong", "create b2", "connect to ClickHouse"},
+		{"CLICKHOUSE_PASSWORD=wrong", "create b2", "connect to ClickHouse.*advice=set clickhouse.username"},
 		{"S3_SECRET_KEY=wrong", "upload b1", "SignatureDoesNotMatch"},
 		{"UPLOAD_CONCURRENCY=many", "upload b1", "UPLOAD_CONCURRENCY"},
 		{"REMOTE_STORAGE=none", "upload b1", "remote_storage"},

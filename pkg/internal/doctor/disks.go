@@ -19,6 +19,7 @@ import (
 const (
 	probePrefix = ".doctor-"
 	mountAdvice = "Run beside the server with its data folders mounted at the same paths, or name their paths here in clickhouse.disk_mapping."
+	ownerAdvice = "Run as root or as the user that owns the folder."
 	grantAdvice = "Let clickhouse.username read the system database."
 )
 
@@ -50,11 +51,10 @@ func (e *examination) checkDisk(disk metadata.Disk) {
 	if err == nil {
 		_, err = os.ReadDir(disk.Path)
 	}
-	if !e.result(name, fmt.Sprintf("%s has %s free", disk.Path, human.Bytes(free)), err, mountAdvice) {
+	if !e.result(name, fmt.Sprintf("%s has %s free", disk.Path, human.Bytes(free)), err, unreadableAdvice(err)) {
 		return
 	}
-	if !e.result(name+" ownership", "restored files will belong to the server's user", checkOwner(disk.Path),
-		"Run as root or as the user that owns the folder.") {
+	if !e.result(name+" ownership", "restored files will belong to the server's user", checkOwner(disk.Path), ownerAdvice) {
 		return
 	}
 	err = tryHardLink(disk.Path)
@@ -63,6 +63,13 @@ func (e *examination) checkDisk(disk metadata.Disk) {
 		return
 	}
 	e.result(name+" hard links", "backup/ is writable and can share files with the data", err, "Mount the folder read-write, and free some space if it is full.")
+}
+
+func unreadableAdvice(err error) string {
+	if errors.Is(err, os.ErrPermission) {
+		return ownerAdvice
+	}
+	return mountAdvice
 }
 
 func checkOwner(dir string) error {
@@ -120,7 +127,7 @@ func (e *examination) checkTables(ctx context.Context, skip selector.Skip) {
 			continue
 		}
 		if _, err := os.Stat(path); err != nil {
-			e.add(name, Failed, fmt.Sprintf("the data of %s is not visible here: %v", table.TableName(), err), mountAdvice)
+			e.add(name, Failed, fmt.Sprintf("the data of %s is not visible here: %v", table.TableName(), err), unreadableAdvice(err))
 			return
 		}
 		seen++

@@ -86,6 +86,7 @@ type examination struct {
 func Run(ctx context.Context, cfg *config.Config) Report {
 	impatient := *cfg
 	impatient.General.RetriesOnFailure = 0
+	impatient.ClickHouse.LogSQLQueries = false // they would bury the report
 	e := &examination{places: places.New(&impatient)}
 	defer e.places.Close()
 	for _, warning := range cfg.Warnings() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/pkg/errors"
@@ -25,8 +26,8 @@ func (e *examination) checkStores(ctx context.Context) {
 		e.add(name, Skipped, "its path holds macros, and there is no connection", "")
 		return
 	}
-	if path, err := e.places.Expand(ctx, paths.Path); err == nil && strings.Contains(path, "{") {
-		e.add(name+" path", Warning, path+" holds a macro that the server does not define", "Define it in the server's <macros>, or all hosts share this path.")
+	if path, err := e.places.Expand(ctx, paths.Path); err == nil {
+		e.checkPath(name+" path", path)
 	}
 	repo, err := e.places.Remote(ctx)
 	if err != nil {
@@ -46,15 +47,34 @@ func (e *examination) checkStores(ctx context.Context) {
 	}
 }
 
+func (e *examination) checkPath(name, path string) {
+	if strings.Contains(path, "{") {
+		e.add(name, Warning, path+" holds a macro that the server does not define", "Define it in the server's <macros>, or all hosts share this path.")
+	}
+	if e.places.Config.General.RemoteStorage != "file" {
+		return
+	}
+	if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) {
+		e.add(name, Warning, path+" did not exist, and the first write makes it", "If it belongs on another disk, check that the disk is mounted.")
+	}
+}
+
+func (e *examination) storeAdvice(verb string, err error) string {
+	switch kind := e.places.Config.General.RemoteStorage; {
+	case kind == "file":
+		return "Let this user read and write the folder that file.path names, on a disk with free space."
+	case errors.Is(err, storage.ErrForbidden):
+		return "Check the credentials, and allow them to " + verb + " objects under the path."
+	default:
+		return "Check the address, the bucket and the credentials in the " + kind + " section."
+	}
+}
+
 // probeStore takes one small object through its whole life.
 func (e *examination) probeStore(ctx context.Context, name string, store storage.Store) {
 	key := probePrefix + rand.Text()
 	step := func(verb string, err error) bool {
-		advice := "Check the address, the bucket and the credentials in the " + e.places.Config.General.RemoteStorage + " section."
-		if errors.Is(err, storage.ErrForbidden) {
-			advice = "Check the credentials, and allow them to " + verb + " objects under the path."
-		}
-		return e.result(name+" "+verb, "works", err, advice)
+		return e.result(name+" "+verb, "works", err, e.storeAdvice(verb, err))
 	}
 	source := storage.Bytes([]byte(key))
 	source.Hot, source.Transient = true, true
