@@ -30,6 +30,8 @@ type nullObject struct {
 	body   unique.Handle[string]
 }
 
+const crcHeader = "X-Amz-Checksum-Crc32c"
+
 // largestKept is the size up to which part data is kept.
 const largestKept = 1 << 20
 
@@ -64,6 +66,9 @@ func (n *Null) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if sum := r.Header.Get(crcHeader); sum != "" {
+		w.Header().Set(crcHeader, sum) // as S3 does; a client would otherwise go over to MD5
+	}
 	n.serial++
 	object.serial = n.serial
 	switch request.Op {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"clickhouse-backup/pkg/internal/buffers"
 	"clickhouse-backup/pkg/internal/fsutil"
 )
 
@@ -86,6 +87,9 @@ func (m *memberWriter) Write(p []byte) (int, error) {
 	}
 	return m.w.Write(p)
 }
+
+// Room implements buffers.Roomy.
+func (m *memberWriter) Room() []byte { return buffers.RoomOf(m.w) }
 
 var zeros [3 * blockSize]byte
 

@@ -86,7 +86,7 @@ func (a *Archiver) Write(w io.Writer, name string, modified time.Time, fill func
 // Receiver is given one file. It need not read all of r.
 type Receiver func(name string, size int64, r io.Reader) error
 
-var buffers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 64<<10) }}
+var readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 64<<10) }}
 
 // Read gives each file of the archive called name to receive. A fault of the
 // archive or of r is ErrDamaged; the caller can tell the two apart.
@@ -108,8 +108,8 @@ func (a *Archiver) Read(ctx context.Context, r io.Reader, name string, receive R
 		defer decoder.Close()
 		r = decoder
 	}
-	buffered := buffers.Get().(*bufio.Reader)
-	defer buffers.Put(buffered)
+	buffered := readers.Get().(*bufio.Reader)
+	defer readers.Put(buffered)
 	defer buffered.Reset(nil)
 	buffered.Reset(r)
 	if err := readMembers(tar.NewReader(buffered), receive); err != nil {

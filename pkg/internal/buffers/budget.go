@@ -68,6 +68,7 @@ func newBudget(size int64) (*Budget, error) {
 	if err != nil {
 		return nil, errors.Wrapf(err, "reserve general.buffer_budget of %d bytes", size)
 	}
+	preferHugePages(region)
 	b := &Budget{region: region, free: slices.Collect(slices.Chunk(region, blockSize))}
 	b.idle = time.AfterFunc(idleTime, b.dropPages)
 	return b, nil

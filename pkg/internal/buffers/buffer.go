@@ -44,8 +44,11 @@ func (b *Buffer) Grow(ctx context.Context, capacity int64) error {
 	return nil
 }
 
-// room returns the unused rest of the block that is being filled.
-func (b *Buffer) room() []byte {
+// Room returns the unused rest of the block that is being filled. Append does not copy bytes that lie there already.
+func (b *Buffer) Room() []byte {
+	if b.length == b.Cap() {
+		return nil
+	}
 	return b.blocks[b.length/blockSize][b.length%blockSize:]
 }
 
@@ -53,7 +56,7 @@ func (b *Buffer) room() []byte {
 func (b *Buffer) Append(p []byte) int {
 	taken := 0
 	for taken < len(p) && b.length < b.Cap() {
-		n := copy(b.room(), p[taken:])
+		n := copy(b.Room(), p[taken:])
 		taken += n
 		b.length += int64(n)
 	}
@@ -63,7 +66,7 @@ func (b *Buffer) Append(p []byte) int {
 // Fill reads from r until it ends or the buffer is full.
 func (b *Buffer) Fill(r io.Reader) error {
 	for b.length < b.Cap() {
-		n, err := r.Read(b.room())
+		n, err := r.Read(b.Room())
 		b.length += int64(n)
 		if errors.Is(err, io.EOF) {
 			return nil

@@ -116,12 +116,20 @@ func (p *put) newChunk(number int) Chunk {
 	return c
 }
 
+// Room implements buffers.Roomy.
+func (p *put) Room() []byte {
+	room := p.chunk.buffer.Room()
+	return room[:min(int64(len(room)), p.chunkLimit()-p.chunk.buffer.Len())]
+}
+
+func (p *put) chunkLimit() int64 { return p.store.limits.sizeOf(p.chunk.Number, p.chunkSize) }
+
 func (p *put) Write(data []byte) (int, error) {
 	for rest := data; len(rest) > 0; {
 		if p.ctx.Err() != nil {
 			return 0, context.Cause(p.ctx)
 		}
-		limit, buffer := p.store.limits.sizeOf(p.chunk.Number, p.chunkSize), p.chunk.buffer
+		limit, buffer := p.chunkLimit(), p.chunk.buffer
 		if buffer.Len() == limit {
 			if err := p.send(); err != nil {
 				return 0, err

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"clickhouse-backup/pkg/config"
+	"clickhouse-backup/pkg/internal/buffers"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/internal/transfer"
 	"clickhouse-backup/pkg/storage"
@@ -72,4 +73,51 @@ func TestWritersThatNeedMoreThanTheBudgetAllFinish(t *testing.T) {
 	for _, o := range objects {
 		require.Equal(t, crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)), o.CRC32C)
 	}
+}
+
+func TestBytesReadIntoTheRoomCrossChunksWhole(t *testing.T) {
+	general := config.Default().General
+	policy, err := transfer.NewPolicy(&general)
+	require.NoError(t, err)
+	service := &keeping{}
+	store := New(service, "", Limits{ChunkSize: 100_001, MaxChunks: 100, Writers: 1}, policy)
+	data := bytes.Repeat([]byte("0123456"), 100_000)
+	inPlace := 0
+	_, err = store.Put(t.Context(), "key", storage.Source{Write: func(w io.Writer) error {
+		for rest := data; len(rest) > 0; {
+			piece := rest[:1]
+			if room := buffers.RoomOf(w); len(room) > 0 {
+				piece = room[:copy(room, rest)]
+				inPlace += len(piece)
+			}
+			if _, err := w.Write(piece); err != nil {
+				return err
+			}
+			rest = rest[len(piece):]
+		}
+		return nil
+	}})
+	require.NoError(t, err)
+	require.Equal(t, data, service.stored.Bytes())
+	require.Greater(t, inPlace, len(data)-100)
+}
+
+// keeping is a service that joins the chunks of one object, which must come in order.
+type keeping struct {
+	Service
+	stored bytes.Buffer
+}
+
+func (s *keeping) Begin(context.Context, Target) (Upload, error) {
+	return keepingUpload{stored: &s.stored}, nil
+}
+
+type keepingUpload struct {
+	countingUpload
+	stored *bytes.Buffer
+}
+
+func (u keepingUpload) Write(ctx context.Context, c Chunk) error {
+	_, err := u.stored.ReadFrom(c.Body(ctx))
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"io"
 	"sync"
 
+	"clickhouse-backup/pkg/internal/buffers"
 	"clickhouse-backup/pkg/manifest"
 	"clickhouse-backup/pkg/progress"
 )
@@ -21,6 +22,9 @@ func (c *counter) Write(p []byte) (int, error) {
 	c.task.Add(int64(n))
 	return n, err
 }
+
+// Room implements buffers.Roomy.
+func (c *counter) Room() []byte { return buffers.RoomOf(c.w) }
 
 // rewind takes back what a failed attempt counted.
 func (c *counter) rewind() {

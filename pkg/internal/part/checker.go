@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 
+	"clickhouse-backup/pkg/internal/buffers"
+
 	"github.com/pkg/errors"
 )
 
@@ -40,6 +42,18 @@ type scratch struct {
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
+// next returns where to read the next bytes of a file: w's own room, unless that would split a small file's one read.
+func (s *scratch) next(w io.Writer, size int64) []byte {
+	if size < 0 {
+		return s.buffer[:]
+	}
+	left, room := size-s.hash.size, buffers.RoomOf(w)
+	if len(room) == 0 || int64(len(room)) < left && left <= int64(len(s.buffer)) {
+		room = s.buffer[:]
+	}
+	return room[:min(left, int64(len(room)))]
+}
+
 // Copy copies the file called name from r to w, and notes its hash. It copies
 // exactly size bytes, or all of r if size is negative. A file that is copied
 // again replaces its earlier note.
@@ -57,10 +71,7 @@ func (c *Checker) Copy(w io.Writer, name string, size int64, r io.Reader) error 
 			}
 			break
 		}
-		chunk := s.buffer[:]
-		if size >= 0 {
-			chunk = chunk[:min(size-s.hash.size, int64(len(chunk)))]
-		}
+		chunk := s.next(w, size)
 		n, err := r.Read(chunk)
 		if atEnd = errors.Is(err, io.EOF); err != nil && !atEnd {
 			return errors.Wrapf(err, "read %s", name)
@@ -114,9 +125,10 @@ func (c *Checker) Finish() error {
 }
 
 func (c *Checker) sortSeen() {
-	slices.Reverse(c.seen) // so that the last note of a name is the one kept
 	slices.SortStableFunc(c.seen, func(a, b entry) int { return strings.Compare(a.name, b.name) })
+	slices.Reverse(c.seen) // so that the last note of a name is the one kept
 	c.seen = slices.CompactFunc(c.seen, func(a, b entry) bool { return a.name == b.name })
+	slices.Reverse(c.seen)
 }
 
 // find returns the first file at or after name, and whether it is name.
