@@ -166,7 +166,8 @@ func (c *creator) run(ctx context.Context) (*CreateResult, error) {
 	if c.opts.DryRun != nil {
 		return &CreateResult{Name: c.opts.Name}, c.printPlan(plan, replaces)
 	}
-	if c.out = c.final; replaces {
+	c.out = c.final
+	if replaces {
 		c.out = c.final.Draft()
 	}
 	result, err := c.build(ctx, plan)

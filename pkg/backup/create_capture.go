@@ -119,7 +119,8 @@ func (c *creator) observe(ctx context.Context, before changes) (now observation,
 	}
 	tables, err := c.listTables(ctx, databases)
 	for _, t := range tables {
-		if now.byName[t.TableName()] = t; t.UUID != "" {
+		now.byName[t.TableName()] = t
+		if t.UUID != "" {
 			now.byUUID[t.UUID] = t
 		}
 	}

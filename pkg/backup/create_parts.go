@@ -190,11 +190,14 @@ func (c *creator) savePart(ctx context.Context, s *source, f frozenPart, live fu
 	} else if err != nil {
 		return err
 	}
-	if p.Size, p.Rows = d.Size, d.Rows; d.HashOfAllFiles != "" {
+	p.Size, p.Rows = d.Size, d.Rows
+	if d.HashOfAllFiles != "" {
 		s.doc.HashOfAllFiles[p.Name] = d.HashOfAllFiles
 	}
-	s.doc.Parts, s.doc.Size[f.disk] = appendPart(s.doc.Parts, f.disk, p), s.doc.Size[f.disk]+p.Size
-	s.doc.ProjectionsSkipped, s.columns[d.Columns] = s.doc.ProjectionsSkipped || skipped || d.LacksProjection, true
+	s.doc.Parts = appendPart(s.doc.Parts, f.disk, p)
+	s.doc.Size[f.disk] += p.Size
+	s.doc.ProjectionsSkipped = s.doc.ProjectionsSkipped || skipped || d.LacksProjection
+	s.columns[d.Columns] = true
 	return nil
 }
 

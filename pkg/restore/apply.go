@@ -49,7 +49,7 @@ func (r *restorer) apply(ctx context.Context) error {
 		objects := slices.Concat(stage...)
 		if r.opts.wantsSchema() {
 			err := withRetryPasses(ctx, r.cfg.ClickHouse.MaxConnections, stage, r.create)
-			if refusal := new(clickhouse.Error); err != nil && !errors.As(err, &refusal) {
+			if err != nil && !clickhouse.IsRefusal(err) {
 				return err
 			}
 			refused = fsutil.First(refused, err)
@@ -122,13 +122,11 @@ func withRetryPasses[T any](ctx context.Context, limit int, waves [][]T, work fu
 				err := work(ctx, item)
 				mu.Lock()
 				defer mu.Unlock()
-				if refusal := (*clickhouse.Error)(nil); !errors.As(err, &refusal) {
+				if !clickhouse.IsRefusal(err) {
 					passed = true
 					return err
 				}
-				if again = append(again, item); first == nil {
-					first = err
-				}
+				again, first = append(again, item), fsutil.First(first, err)
 				return nil
 			})
 			if err != nil {

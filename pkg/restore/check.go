@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/pkg/errors"
-	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/ddl"
@@ -104,14 +103,14 @@ func (r *restorer) checkStatement(ctx context.Context, o *object) error {
 	if ddl.HasHiddenSecret(o.doc.Query) {
 		return errors.New("the backup holds '[HIDDEN]' in place of a secret: create it by hand, and leave it out with skip_tables")
 	}
-	if policy := o.statement.Setting("storage_policy"); policy != "" && r.server.policies[policy] == nil && hasParts(o.statement.Engine()) {
+	if policy := o.statement.Setting("storage_policy"); policy != "" && r.server.policies[policy] == nil && clickhouse.HasParts(o.statement.Engine()) {
 		return errors.Errorf("this server lacks its storage policy %q: define it, or create the table by hand and restore with --data", policy)
 	}
 	engine := o.statement.Engine()
 	if o.statement.Kind != ddl.KindTable || engine == "" {
 		return nil
 	}
-	if hasParts(engine) && o.existing != nil && o.existing.statement != nil {
+	if clickhouse.HasParts(engine) && o.existing != nil && o.existing.statement != nil {
 		if err := r.checkSettings(ctx, o.statement, o.existing.statement); err != nil {
 			return err
 		}
@@ -192,86 +191,4 @@ func (r *restorer) checkSyntax(ctx context.Context) error {
 	return pool.Each(ctx, r.cfg.ClickHouse.MaxConnections, statements, func(ctx context.Context, statement *ddl.Statement) error {
 		return errors.WithMessagef(r.ch.CheckSyntax(ctx, statement), "this server cannot read the definition of %s", describe(statement))
 	})
-}
-
-// checkLosses refuses, without --rm, to replace rows by less than a whole copy.
-func (r *restorer) checkLosses(ctx context.Context, contents map[metadata.TableName]contents) error {
-	if !r.opts.wantsSchema() {
-		return nil
-	}
-	elsewhere := map[string]*clusterRows{}
-	for _, o := range r.plan.objects {
-		if r.opts.wantsData() && o.shortfall != "" && clickhouse.HoldsRows(o.statement.Engine()) && !o.partitions.Addressed() {
-			log.Warn().Msgf("table %s: %s", o.target, o.shortfall)
-		}
-		if r.opts.Drop || o.owner != nil || o.redefine && !r.opts.wantsData() {
-			continue
-		}
-		for _, name := range append(o.existing.innerTables(), o.target) {
-			shortfall, err := r.lossOf(ctx, o, name, contents[name], elsewhere)
-			if err != nil {
-				return err
-			}
-			if shortfall != "" {
-				return errors.Errorf("table %s holds rows, and %s: add --rm to replace it all the same, or leave it out with --tables", o.target, shortfall)
-			}
-		}
-	}
-	return nil
-}
-
-// clusterRows is what a cluster holds.
-type clusterRows struct {
-	shards, hosts int
-	withRows      clickhouse.NameSet
-}
-
-// lossOf says why the rows of the table name, which goes with o, would be lost, or is "".
-func (r *restorer) lossOf(ctx context.Context, o *object, name metadata.TableName, now contents, clusters map[string]*clusterRows) (string, error) {
-	shortfall := o.shortfall
-	if len(o.inner) > 0 {
-		shortfall = ""
-		for _, inner := range o.inner {
-			if inner.shortfall != "" {
-				shortfall = inner.shortfall
-			}
-		}
-	}
-	if live := r.server.tables[name]; live != nil && shortfall != "" && clickhouse.HoldsRows(live.Engine) {
-		if live.HasParts() && now.rows > 0 && !r.filledByEarlierRun(o, live, now) {
-			return shortfall, nil
-		}
-		if !live.HasParts() {
-			if hasRows, err := r.ch.HasRows(ctx, name); hasRows || err != nil {
-				return shortfall, err
-			}
-		}
-	}
-	if !o.where.Shared() {
-		return "", nil
-	}
-	cluster := o.where.Cluster
-	if o.where.ReplicatedDatabase {
-		cluster = o.target.Database
-	}
-	rows, err := r.rowsOnCluster(ctx, cluster, clusters)
-	if err != nil || !rows.withRows[name] {
-		return "", err
-	}
-	if shortfall == "" && (rows.shards > 1 || !o.statement.Replicated()) {
-		shortfall = "it is dropped on all of cluster " + cluster + " but filled only here"
-	}
-	return shortfall, nil
-}
-
-func (r *restorer) rowsOnCluster(ctx context.Context, cluster string, known map[string]*clusterRows) (rows *clusterRows, err error) {
-	if rows = known[cluster]; rows != nil {
-		return rows, nil
-	}
-	rows = &clusterRows{}
-	known[cluster] = rows
-	if rows.shards, rows.hosts, err = r.ch.ClusterShape(ctx, cluster); err == nil && rows.hosts > 1 {
-		rows.withRows, err = r.ch.TablesWithRowsOn(ctx, cluster)
-	}
-	return rows, err
 }

@@ -39,9 +39,7 @@ func (r *restorer) fill(ctx context.Context, objects []*object) (err error) {
 	}
 	var total int64
 	for _, o := range objects {
-		for _, folder := range o.doc.Folders() {
-			total += folder.Size
-		}
+		total += o.size()
 	}
 	task := progress.Start(ctx, "restore "+r.opts.Name, total)
 	defer task.Finish()
@@ -117,8 +115,15 @@ func (r *restorer) prepareFillings(ctx context.Context, objects []*object, table
 
 // fillTables takes the tables with mutations last. Those start as soon as they are loaded, and may read other tables.
 func (r *restorer) fillTables(ctx context.Context, fillings []*filling) error {
-	for _, mutates := range []bool{false, true} {
-		round := slices.DeleteFunc(slices.Clone(fillings), func(f *filling) bool { return mutates != (len(f.doc.Mutations) > 0) })
+	var plain, mutating []*filling
+	for _, f := range fillings {
+		if len(f.doc.Mutations) > 0 {
+			mutating = append(mutating, f)
+		} else {
+			plain = append(plain, f)
+		}
+	}
+	for _, round := range [][]*filling{plain, mutating} {
 		err := pool.Each(ctx, r.cfg.ClickHouse.MaxConnections, round, func(ctx context.Context, f *filling) error {
 			return errors.WithMessagef(r.fillTable(ctx, f), "table %s", f.target)
 		})

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/ddl"
 )
 
@@ -15,7 +16,7 @@ func fits(written, read *ddl.Statement) error {
 	if written == nil || read == nil {
 		return errors.New("the server shows no definition of it")
 	}
-	if from, to := written.Engine(), read.Engine(); from != to && (!hasParts(from) || !hasParts(to)) {
+	if from, to := written.Engine(), read.Engine(); from != to && (!clickhouse.HasParts(from) || !clickhouse.HasParts(to)) {
 		return errors.Errorf("the engine is %s, not %s", to, from)
 	}
 	types := map[string]string{}
@@ -37,7 +38,7 @@ func fits(written, read *ddl.Statement) error {
 		delete(types, column.Name)
 	}
 	// What is left in types are the new columns. Parts give them their defaults; other engines' files cannot.
-	if len(types) > 0 && !hasParts(read.Engine()) {
+	if len(types) > 0 && !clickhouse.HasParts(read.Engine()) {
 		return errors.New("it has more columns")
 	}
 	return keysFit(written, read, types)

@@ -104,8 +104,10 @@ func (j *journal) decode(data []byte) error {
 }
 
 func (j *journal) keep(e entry) {
-	if j.entries[e.Table] = e; e.empty() {
+	if e.empty() {
 		delete(j.entries, e.Table)
+	} else {
+		j.entries[e.Table] = e
 	}
 }
 

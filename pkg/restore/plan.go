@@ -62,6 +62,14 @@ func (o *object) mapped() bool { return o.target != o.doc.TableName }
 
 func (o *object) hasData() bool { return o.inStore || len(o.parts) > 0 || len(o.doc.Sidecars) > 0 }
 
+// size is the bytes of the selected parts and sidecars.
+func (o *object) size() (bytes int64) {
+	for _, folder := range o.doc.Folders() {
+		bytes += folder.Size
+	}
+	return bytes
+}
+
 // madeByOwner is true for an inner table that the server creates with its view.
 // A Replicated database allows no other way.
 func (o *object) madeByOwner() bool { return o.owner != nil && o.where.ReplicatedDatabase }

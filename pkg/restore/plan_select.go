@@ -103,7 +103,7 @@ func (r *restorer) linkInnerTables(objects []*object) error {
 }
 
 func (o *object) sourceInnerTables() []metadata.TableName {
-	return inDatabase(o.doc.Database, ddl.InnerTables(o.doc.Database, o.doc.Table, o.doc.Query))
+	return inDatabase(o.doc.Database, ddl.InnerTables(o.doc.Table, o.doc.Query))
 }
 
 // keepFamilies keeps or leaves out a view and its inner tables together.
@@ -168,7 +168,7 @@ func (r *restorer) selectData(ctx context.Context, o *object) (err error) {
 		}
 		return nil
 	}
-	mergeTree := hasParts(o.statement.Engine())
+	mergeTree := clickhouse.HasParts(o.statement.Engine())
 	if o.partitions, err = r.ch.SelectPartitions(ctx, r.request.partitions, o.doc); err != nil {
 		return err
 	}
@@ -218,7 +218,7 @@ func (r *restorer) shortfall(o *object, skippedDisk string) string {
 		return "its parts on disk " + skippedDisk + " are skipped"
 	case r.leavesDetached(o):
 		return "--replicated-copy-to-detached attaches no rows"
-	case !hasParts(engine) && !o.hasData():
+	case !clickhouse.HasParts(engine) && !o.hasData():
 		return "the backup holds no rows of it"
 	}
 	return ""

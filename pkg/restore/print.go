@@ -21,10 +21,14 @@ func (r *restorer) printPlan(w io.Writer) error {
 		line("%s %s\n    %s", verb, describe(statement), ddl.Redact(statement.OnCluster(cluster).String()))
 	}
 	kinds := r.opts.kinds()
-	for i, wanted := range []bool{kinds.RBAC, kinds.Configs, kinds.NamedCollections} {
-		if wanted {
-			line("restore %s", []string{"access objects", "configs", "named collections"}[i])
-		}
+	if kinds.RBAC {
+		line("restore access objects")
+	}
+	if kinds.Configs {
+		line("restore configs")
+	}
+	if kinds.NamedCollections {
+		line("restore named collections")
 	}
 	for _, d := range r.plan.databases {
 		if d.create && !d.recreate {
@@ -66,15 +70,11 @@ func (r *restorer) printFill(o *object, line func(string, ...any)) {
 	if o.partitions.Addressed() && !r.opts.wantsSchema() && !r.leavesDetached(o) {
 		line("drop partitions %s of %s", strings.Join(partitionsOf(o.parts), ", "), o.target)
 	}
-	var size int64
-	for _, folder := range o.doc.Folders() {
-		size += folder.Size
-	}
 	verb := "fill"
 	if r.leavesDetached(o) {
 		verb = "copy to detached/ of"
 	}
-	line("%s %s from %s: %d parts, %d rows, %s", verb, o.target, o.doc.TableName, len(o.parts), rowsOf(o.parts), human.Bytes(size))
+	line("%s %s from %s: %d parts, %d rows, %s", verb, o.target, o.doc.TableName, len(o.parts), rowsOf(o.parts), human.Bytes(o.size()))
 	for _, command := range o.mutations {
 		line("mutate %s\n    %s", o.target, ddl.Redact(command.Text))
 	}

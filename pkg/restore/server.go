@@ -119,8 +119,6 @@ func disksOf(statement *ddl.Statement, policies map[string][]string) ([]string, 
 	return disks, ok
 }
 
-func hasParts(engine string) bool { return strings.HasSuffix(engine, "MergeTree") }
-
 // consumesQueue is true for the engines that start to insert rows once a view reads them.
 func consumesQueue(engine string) bool {
 	return slices.Contains([]string{"Kafka", "RabbitMQ", "NATS", "S3Queue", "AzureQueue", "FileLog"}, engine)

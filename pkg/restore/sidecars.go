@@ -35,7 +35,7 @@ func (r *restorer) checkSidecars(ctx context.Context, o *object) error {
 	}
 	const otherName = "restore it under another name, and copy the rows with INSERT … SELECT"
 	what, existing := "its files", !r.opts.wantsSchema() || o.redefine
-	if hasParts(o.statement.Engine()) {
+	if clickhouse.HasParts(o.statement.Engine()) {
 		what = "its unfinished mutations and lightweight updates"
 	}
 	switch {

@@ -56,7 +56,8 @@ func (v *verifier) checkLocal(ctx context.Context) error {
 		defer task.Add(f.Size)
 		return v.note(Problem{Table: f.table.TableName, Part: f.Name}, v.checkFolder(ctx, b, meta, f))
 	})
-	if task.Finish(); err != nil || len(borrowing) == 0 {
+	task.Finish()
+	if err != nil || len(borrowing) == 0 {
 		return err
 	}
 	if err := v.openStore(ctx); err != nil {

@@ -120,10 +120,13 @@ func (v *verifier) checkExtras(ctx context.Context, b *remote.Backup, survey *re
 		unit := units[bundle]
 		if unit == "" && *layout.BundleSize(b.Meta, bundle) == 0 {
 			continue
-		} else if format, err := pack.FormatNamed(b.Meta.DataFormat); unit == "" {
-			if unit = format.Bundle(bundle); err != nil {
+		}
+		if unit == "" { // it is lost, and is reported under the key that it should have
+			format, err := pack.FormatNamed(b.Meta.DataFormat)
+			if err != nil {
 				return err
 			}
+			unit = format.Bundle(bundle)
 		}
 		fault := v.checkSums(ctx, b, survey, unit)
 		if fault == nil && (v.Level == Deep || v.Level == Checksum && !b.Exact) {
@@ -225,7 +228,8 @@ func (v *verifier) checkBatches(ctx context.Context, batches []remote.Batch, own
 }
 
 func (v *verifier) count(parts int, level Level) {
-	if v.report.Parts += parts; level == v.Level {
+	v.report.Parts += parts
+	if level == v.Level {
 		v.report.Sampled += parts
 	}
 }

@@ -59,12 +59,13 @@ func (v *verifier) repairRemote(ctx context.Context, lock *remote.Lock, twin *lo
 		return err
 	}
 	defer func() { err = fsutil.First(err, r.revision.Close()) }()
-	if v.repair = r; !b.Exact { // a new manifest vouches for every byte, so every byte is read
-		v.Level, v.report.Level, v.SamplePercent, b.OnRead = Deep, Deep, 0, r.revision.Journal.Found
-	}
-	if b.Meta.Encryption != nil && b.Exact { // an interrupted repair leaves new ciphertext of the old size
-		v.Level, v.SamplePercent = map[bool]Level{true: Deep, false: Checksum}[v.Level == Deep], 0
-		v.report.Level = v.Level
+	v.repair = r
+	switch {
+	case !b.Exact: // a new manifest vouches for every byte, so every byte is read
+		v.checkAllAt(Deep)
+		b.OnRead = r.revision.Journal.Found
+	case b.Meta.Encryption != nil: // an interrupted repair leaves new ciphertext of the old size
+		v.checkAllAt(Checksum)
 	}
 	known := len(v.report.Problems)
 	tables, err := v.checkContent(ctx, b)
@@ -81,6 +82,14 @@ func (v *verifier) repairRemote(ctx context.Context, lock *remote.Lock, twin *lo
 		}
 	}
 	return v.note(Problem{Repaired: commit}, fault)
+}
+
+// checkAllAt ends sampling, and raises the level to at least the given one.
+func (v *verifier) checkAllAt(least Level) {
+	if v.Level != Deep {
+		v.Level = least
+	}
+	v.report.Level, v.SamplePercent = v.Level, 0
 }
 
 // openMended opens the backup, after replacing a damaged metadata.json by the manifest's copy. A fault that it

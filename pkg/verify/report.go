@@ -56,7 +56,11 @@ func (p Problem) String() string {
 func (r *Report) String() string {
 	var text strings.Builder
 	for _, p := range r.Problems {
-		fmt.Fprintf(&text, "%s\t%s\n", map[bool]string{false: "damaged", true: "repaired"}[p.Repaired], p)
+		state := "damaged"
+		if p.Repaired {
+			state = "repaired"
+		}
+		fmt.Fprintf(&text, "%s\t%s\n", state, p)
 	}
 	for _, name := range r.MissingTables {
 		fmt.Fprintf(&text, "missing\ttable %s\n", name)

@@ -12,19 +12,16 @@ import (
 	"clickhouse-backup/pkg/metadata"
 )
 
-// NamesAttachedParts reports whether AttachParts returns the new names.
-func (c *Client) NamesAttachedParts() bool { return c.version.AtLeast(20, 8) }
-
 // AttachParts attaches folders of detached/ in the given order with one
-// statement, and maps each folder to the part's new name. If it fails, the
-// folders before the faulty one are attached.
+// statement, and maps each folder to the part's new name where the server tells.
+// If it fails, the folders before the faulty one are attached.
 func (c *Client) AttachParts(ctx context.Context, table metadata.TableName, folders []string) (map[string]string, error) {
 	clauses := make([]string, len(folders))
 	for i, folder := range folders {
 		clauses[i] = "ATTACH PART " + ddl.Literal(folder)
 	}
 	sql := alterTable(table) + strings.Join(clauses, ", ")
-	if !c.NamesAttachedParts() {
+	if !c.version.AtLeast(20, 8) {
 		return nil, c.exec(ctx, sql)
 	}
 	type row struct {
@@ -39,7 +36,7 @@ func (c *Client) AttachParts(ctx context.Context, table metadata.TableName, fold
 	return names, err
 }
 
-func alterTable(table metadata.TableName) string { return "ALTER TABLE " + ddl.Name(table).SQL() + " " }
+func alterTable(table metadata.TableName) string { return "ALTER TABLE " + qualified(table) + " " }
 
 // DropPartition drops one partition. anySize is as in Removal.
 func (c *Client) DropPartition(ctx context.Context, table metadata.TableName, id string, anySize bool) error {
@@ -71,54 +68,12 @@ func (c *Client) AwaitAlters(ctx context.Context, tables []metadata.TableName) e
 			return errors.WithMessage(err, "read system.processes")
 		}
 		if !slices.ContainsFunc(running, func(sql string) bool {
-			return slices.ContainsFunc(tables, func(t metadata.TableName) bool { return strings.Contains(sql, " TABLE "+ddl.Name(t).SQL()) })
+			return slices.ContainsFunc(tables, func(t metadata.TableName) bool { return strings.Contains(sql, " TABLE "+qualified(t)) })
 		}) {
 			return nil
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return errors.WithStack(context.Cause(ctx))
+		if err := sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
-}
-
-// PartRow is one row of system.parts.
-type PartRow struct {
-	Database string `ch:"database"`
-	Table    string `ch:"table"`
-	Name     string `ch:"name"`
-	Disk     string `ch:"on_disk"`
-	Rows     uint64 `ch:"row_count"`
-	Active   bool   `ch:"is_active"`
-	MinBlock int64  `ch:"min_block_number"`
-	MaxBlock int64  `ch:"max_block_number"`
-}
-
-// TableName is the part's table.
-func (p PartRow) TableName() metadata.TableName {
-	return metadata.TableName{Database: p.Database, Table: p.Table}
-}
-
-// EachPartOf streams the parts of the tables, those that a merge has replaced too.
-func (c *Client) EachPartOf(ctx context.Context, tables []metadata.TableName, visit func(PartRow)) error {
-	columns, err := c.systemColumns(ctx, "parts")
-	if err != nil {
-		return err
-	}
-	byDatabase := map[string][]string{}
-	for _, table := range tables {
-		byDatabase[table.Database] = append(byDatabase[table.Database], table.Table)
-	}
-	for database, names := range byDatabase {
-		for batch := range slices.Chunk(names, 500) {
-			sql := "SELECT database, table, name, " + columnOr(columns, "disk_name", "disk_name", "'default'") + " AS on_disk, " +
-				"toUInt64(rows) AS row_count, toUInt8(active) AS is_active, min_block_number, max_block_number " +
-				"FROM system.parts WHERE database = " + ddl.Literal(database) + " AND table IN (" + literals(batch) + ")"
-			if err := each(ctx, c, sql, visit); err != nil {
-				return errors.WithMessage(err, "read system.parts")
-			}
-		}
-	}
-	return nil
 }

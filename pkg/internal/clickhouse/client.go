@@ -53,11 +53,19 @@ func Connect(ctx context.Context, cfg config.ClickHouse) (*Client, error) {
 			return c, err
 		}
 		log.Warn().Msgf("%v; trying again in %s", err, pause)
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil, errors.WithMessagef(context.Cause(ctx), "%v; stopped waiting", err)
+		if stopped := sleep(ctx, pause); stopped != nil {
+			return nil, errors.WithMessagef(stopped, "%v; stopped waiting", err)
 		}
+	}
+}
+
+// sleep pauses, and fails if ctx ends first.
+func sleep(ctx context.Context, pause time.Duration) error {
+	select {
+	case <-time.After(pause):
+		return nil
+	case <-ctx.Done():
+		return errors.WithStack(context.Cause(ctx))
 	}
 }
 

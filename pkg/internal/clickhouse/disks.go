@@ -13,9 +13,9 @@ import (
 	"clickhouse-backup/pkg/metadata"
 )
 
-// DiskEncrypted is the type of a local disk whose files are ciphertext. An encrypted disk on top of an object
+// diskEncrypted is the type of a local disk whose files are ciphertext. An encrypted disk on top of an object
 // disk has the type of that disk, since its files are pointers all the same.
-const DiskEncrypted = "encrypted"
+const diskEncrypted = "encrypted"
 
 type diskRow struct {
 	Name         string `ch:"name"`
@@ -116,10 +116,10 @@ func (r diskRow) disk(all []diskRow) metadata.Disk {
 			d.Type = "local_blob_storage" // holds pointers, unlike a local disk
 		}
 	case r.Type == metadata.DiskLocal && r.Encrypted == 1:
-		d.Type = DiskEncrypted
-	case r.Type == DiskEncrypted: // old servers do not say what lies below
+		d.Type = diskEncrypted
+	case r.Type == diskEncrypted: // old servers do not say what lies below
 		for _, below := range all {
-			if below.Type != metadata.DiskLocal && below.Type != DiskEncrypted && below.Path != "" && strings.HasPrefix(d.Path, withSlash(below.Path)) {
+			if below.Type != metadata.DiskLocal && below.Type != diskEncrypted && below.Path != "" && strings.HasPrefix(d.Path, withSlash(below.Path)) {
 				d.Type = below.disk(nil).Type
 			}
 		}

@@ -14,14 +14,16 @@ type Code int32
 
 // The codes that callers tell apart.
 const (
-	CodeNotImplemented     Code = 48
-	CodeTableAlreadyExists Code = 57
-	CodeUnknownTable       Code = 60
-	CodeSyntaxError        Code = 62
-	CodeUnknownDatabase    Code = 81
-	CodeTableIsDropped     Code = 218
-	CodeSupportIsDisabled  Code = 344
-	CodeAccessDenied       Code = 497
+	CodeNotImplemented       Code = 48
+	CodeTableAlreadyExists   Code = 57
+	CodeUnknownTable         Code = 60
+	CodeSyntaxError          Code = 62
+	CodeUnknownDatabase      Code = 81
+	CodeTableIsDropped       Code = 218
+	CodeReplicaAlreadyExists Code = 253
+	CodeSupportIsDisabled    Code = 344
+	CodeTooLargeToDrop       Code = 359
+	CodeAccessDenied         Code = 497
 )
 
 // Error is a refusal by the server, on one line and without the statement's secrets.
@@ -31,6 +33,12 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("ClickHouse code %d: %s", e.Code, e.Message) }
+
+// IsRefusal reports whether the server answered with an error. After any other, a statement may or may not have run.
+func IsRefusal(err error) bool {
+	var refusal *Error
+	return errors.As(err, &refusal)
+}
 
 // HasCode reports whether err is a refusal by the server with one of the codes.
 func HasCode(err error, codes ...Code) bool {

@@ -7,6 +7,7 @@ import (
 	"github.com/pkg/errors"
 
 	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/metadata"
 )
 
 // integrationTables give the REST API to SQL. Each has the columns of the rows at its path.
@@ -24,7 +25,7 @@ func (c *Client) SkipsUnknownFields() bool { return c.Version().AtLeast(21, 1) }
 // CreateIntegrationTables replaces the system.backup_* tables. urlOf gives the address of a path of the REST API.
 func (c *Client) CreateIntegrationTables(ctx context.Context, urlOf func(path string) string) error {
 	for _, table := range integrationTables {
-		name := qualified("system", table.name)
+		name := qualified(metadata.TableName{Database: "system", Table: table.name})
 		create := fmt.Sprintf("CREATE TABLE %s (%s) ENGINE = URL(%s, JSONEachRow)", name, table.columns, ddl.Literal(urlOf(table.path)))
 		if c.SkipsUnknownFields() {
 			create += " SETTINGS input_format_skip_unknown_fields = 1"
@@ -36,10 +37,4 @@ func (c *Client) CreateIntegrationTables(ctx context.Context, urlOf func(path st
 		}
 	}
 	return nil
-}
-
-// DataSize returns the bytes in the active parts of all MergeTree tables.
-func (c *Client) DataSize(ctx context.Context) (int64, error) {
-	size, err := queryOne[int64](ctx, c, "SELECT toInt64(sum(bytes_on_disk)) FROM system.parts WHERE active")
-	return size, errors.WithMessage(err, "read the size of the data")
 }

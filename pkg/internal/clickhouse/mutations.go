@@ -82,17 +82,15 @@ func (c *Client) AwaitMutations(ctx context.Context, table metadata.TableName) e
 		if time.Now().After(deadline) {
 			return errors.Errorf("mutation %s has not finished within clickhouse.timeout (%s)", waitingFor, timeout(c.cfg))
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return errors.WithStack(context.Cause(ctx))
+		if err := sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 }
 
 // ApplyPatches starts the mutation that writes a table's lightweight updates into its parts.
 func (c *Client) ApplyPatches(ctx context.Context, table metadata.TableName) error {
-	return errors.WithMessage(c.exec(ctx, "ALTER TABLE "+qualified(table.Database, table.Table)+" APPLY PATCHES"), "apply patches")
+	return errors.WithMessage(c.exec(ctx, alterTable(table)+"APPLY PATCHES"), "apply patches")
 }
 
 // Patch is a part that holds a lightweight update.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/pkg/errors"
 
-	"clickhouse-backup/pkg/internal/ddl"
 	"clickhouse-backup/pkg/metadata"
 )
 
@@ -16,13 +15,7 @@ type Destination struct {
 	Args   []string
 }
 
-func (d Destination) sql() string {
-	literals := make([]string, len(d.Args))
-	for i, arg := range d.Args {
-		literals[i] = ddl.Literal(arg)
-	}
-	return d.Engine + "(" + strings.Join(literals, ", ") + ")"
-}
+func (d Destination) sql() string { return d.Engine + "(" + literals(d.Args) + ")" }
 
 // NativeTable is one table of a BACKUP statement. No Partitions means all.
 type NativeTable struct {
@@ -31,9 +24,9 @@ type NativeTable struct {
 }
 
 func (t NativeTable) sql() string {
-	sql := "TABLE " + qualified(t.Name.Database, t.Name.Table)
-	for i, id := range t.Partitions {
-		sql += map[bool]string{true: " PARTITIONS ID ", false: ", ID "}[i == 0] + ddl.Literal(id)
+	sql := "TABLE " + qualified(t.Name)
+	if len(t.Partitions) > 0 {
+		sql += " PARTITIONS " + joinEach(quoteEach(t.Partitions), "ID %s")
 	}
 	return sql
 }
@@ -47,18 +40,21 @@ func (c *Client) NativeBackup(ctx context.Context, tables []NativeTable, to Dest
 	for i, t := range tables {
 		list[i] = t.sql()
 	}
-	sql := "BACKUP " + strings.Join(list, ", ") + " TO " + to.sql() + " SETTINGS " + map[bool]string{true: "structure_only = 1", false: "structure_only = 0"}[schemaOnly]
+	sql := "BACKUP " + strings.Join(list, ", ") + " TO " + to.sql() + " SETTINGS "
 	if base != nil {
-		sql += ", base_backup = " + base.sql()
+		sql += "base_backup = " + base.sql()
 	} else {
-		sql += ", deduplicate_files = 0"
+		sql += "deduplicate_files = 0"
+	}
+	if schemaOnly {
+		sql += ", structure_only = 1"
 	}
 	return errors.WithMessage(c.exec(ctx, sql, setting{"max_query_size", len(sql) + 1024}), "BACKUP")
 }
 
 // NativeRestore runs RESTORE for the rows of one table, into a table that exists and, unless adds is set, is empty.
 func (c *Client) NativeRestore(ctx context.Context, table, into metadata.TableName, from Destination, adds bool) error {
-	sql := "RESTORE TABLE " + qualified(table.Database, table.Table) + " AS " + qualified(into.Database, into.Table) + " FROM " + from.sql() +
+	sql := "RESTORE TABLE " + qualified(table) + " AS " + qualified(into) + " FROM " + from.sql() +
 		" SETTINGS create_table = 0, create_database = 0, allow_different_table_def = 1, allow_different_database_def = 1"
 	if adds {
 		sql += ", allow_non_empty_tables = 1"

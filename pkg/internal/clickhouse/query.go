@@ -3,6 +3,7 @@ package clickhouse
 import (
 	"context"
 	"reflect"
+	"strings"
 	"time"
 
 	driver "github.com/ClickHouse/clickhouse-go/v2"
@@ -11,6 +12,7 @@ import (
 	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/internal/ddl"
+	"clickhouse-backup/pkg/metadata"
 )
 
 // setting is a server setting for one statement. Old servers refuse names that they do not know, so pass a recent one
@@ -159,6 +161,15 @@ func columnOr(columns map[string]string, column, expr, fallback string) string {
 }
 
 // qualified is a table's quoted name.
-func qualified(db, table string) string {
-	return ddl.Ident(db) + "." + ddl.Ident(table)
+func qualified(table metadata.TableName) string { return ddl.Name(table).SQL() }
+
+// literals is the inside of a list of strings.
+func literals(values []string) string { return strings.Join(quoteEach(values), ", ") }
+
+func quoteEach(values []string) []string {
+	quoted := make([]string, len(values))
+	for i, value := range values {
+		quoted[i] = ddl.Literal(value)
+	}
+	return quoted
 }

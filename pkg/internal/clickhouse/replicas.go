@@ -75,7 +75,7 @@ func (c *Client) ForgetReplica(ctx context.Context, replica ReplicaState) error 
 
 // RegisterReplica enters a table that Keeper has forgotten, with the parts on its disks.
 func (c *Client) RegisterReplica(ctx context.Context, table metadata.TableName) error {
-	return c.exec(ctx, "SYSTEM RESTORE REPLICA "+ddl.Name(table).SQL())
+	return c.exec(ctx, "SYSTEM RESTORE REPLICA "+qualified(table))
 }
 
 // CatchUpDatabase waits until a Replicated database has the tables of its other replicas.
@@ -103,4 +103,52 @@ func (c *Client) TablesWithRowsOn(ctx context.Context, cluster string) (NameSet,
 	names, err := c.namesIn(ctx, "parts", "rows", "SELECT DISTINCT database, table AS name FROM "+
 		function+"("+ddl.Literal(cluster)+", system, parts) WHERE active AND rows > 0")
 	return names, errors.WithMessagef(err, "look for rows on cluster %s", cluster)
+}
+
+// CatchUp waits until a replica has worked off its queue.
+func (c *Client) CatchUp(ctx context.Context, table metadata.TableName) error {
+	// The server bounds this wait by receive_timeout.
+	bound := setting{"receive_timeout", int(timeout(c.cfg).Seconds()) + 1}
+	return errors.WithMessage(c.exec(ctx, "SYSTEM SYNC REPLICA "+qualified(table), bound), "sync the replica")
+}
+
+// ReplicaSet is one replica's view of a Replicated table.
+type ReplicaSet struct {
+	Database string `ch:"database"`
+	Table    string `ch:"table"`
+	Own      string `ch:"replica_name"`
+	Path     string `ch:"zookeeper_path"`
+	// Active names the replicas that have a session, sorted.
+	Active []string `ch:"live"`
+}
+
+// ReplicaSets returns every Replicated table's replicas.
+func (c *Client) ReplicaSets(ctx context.Context) ([]ReplicaSet, error) {
+	columns, err := c.systemColumns(ctx, "replicas")
+	if err != nil {
+		return nil, err
+	}
+	const fromMap = "arrayFilter((k, v) -> v != 0, mapKeys(replica_is_active), mapValues(replica_is_active))"
+	sets, err := query[ReplicaSet](ctx, c, "SELECT database, table, replica_name, zookeeper_path, "+
+		columnOr(columns, "replica_is_active", fromMap, "emptyArrayString()")+" AS live FROM system.replicas")
+	_, listed := columns["replica_is_active"]
+	for i := 0; err == nil && i < len(sets); i++ {
+		if !listed {
+			sets[i].Active, err = c.activeInKeeper(ctx, sets[i].Path+"/replicas")
+		}
+		slices.Sort(sets[i].Active)
+	}
+	return sets, errors.WithMessage(err, "find the active replicas")
+}
+
+func (c *Client) activeInKeeper(ctx context.Context, replicas string) (active []string, err error) {
+	names, err := query[string](ctx, c, "SELECT name FROM system.zookeeper WHERE path = "+ddl.Literal(replicas))
+	for i := 0; err == nil && i < len(names); i++ {
+		var nodes []string
+		nodes, err = query[string](ctx, c, "SELECT name FROM system.zookeeper WHERE path = "+ddl.Literal(replicas+"/"+names[i]))
+		if slices.Contains(nodes, "is_active") {
+			active = append(active, names[i])
+		}
+	}
+	return active, err
 }

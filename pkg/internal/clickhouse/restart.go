@@ -3,7 +3,6 @@ package clickhouse
 import (
 	"context"
 	"regexp"
-	"time"
 
 	"github.com/pkg/errors"
 )
@@ -20,8 +19,7 @@ func (c *Client) RunRestartStatement(ctx context.Context, sql string) error {
 	if err != nil {
 		return err
 	}
-	var refusal *Error
-	if err := c.exec(ctx, sql); errors.As(err, &refusal) || ctx.Err() != nil {
+	if err := c.exec(ctx, sql); IsRefusal(err) || ctx.Err() != nil {
 		return err // any other error is the connection going down, as was asked
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout(c.cfg), errors.Errorf("the server did not stop within clickhouse.timeout (%s)", timeout(c.cfg)))
@@ -34,9 +32,8 @@ func (c *Client) RunRestartStatement(ctx context.Context, sql string) error {
 		if stopped := err != nil || now < before; stopped {
 			return nil
 		}
-		select {
-		case <-time.After(firstConnectPause):
-		case <-ctx.Done():
+		if err := sleep(ctx, firstConnectPause); err != nil {
+			return err
 		}
 	}
 }

@@ -12,12 +12,6 @@ import (
 	"clickhouse-backup/pkg/metadata"
 )
 
-// The codes that a restore tells apart.
-const (
-	CodeReplicaAlreadyExists Code = 253
-	CodeTooLargeToDrop       Code = 359
-)
-
 // Placement says which servers run a statement besides this one.
 type Placement struct {
 	// Cluster is the cluster of an ON CLUSTER clause, or "".
@@ -63,10 +57,9 @@ func (c *Client) Create(ctx context.Context, statement *ddl.Statement, where Pla
 	if err != nil {
 		return err
 	}
-	var refusal *Error
 	// Some hosts of a cluster can succeed where others fail, so there is no second try.
 	if where.Cluster == "" {
-		if err = c.exec(ctx, sql, settings...); !errors.As(err, &refusal) || HasCode(err, CodeTableAlreadyExists, CodeReplicaAlreadyExists) {
+		if err = c.exec(ctx, sql, settings...); !IsRefusal(err) || HasCode(err, CodeTableAlreadyExists, CodeReplicaAlreadyExists) {
 			return err
 		}
 	}
@@ -141,7 +134,7 @@ func (c *Client) Drop(ctx context.Context, name metadata.TableName, how Removal)
 	if err != nil {
 		return err
 	}
-	return c.exec(ctx, "DROP "+kind+" IF EXISTS "+ddl.Name(name).SQL()+how.clause()+c.noDelay(), settings...)
+	return c.exec(ctx, "DROP "+kind+" IF EXISTS "+qualified(name)+how.clause()+c.noDelay(), settings...)
 }
 
 // LiftsDropLimit reports whether AnySize has an effect. Older servers want a flag file.
@@ -174,12 +167,12 @@ func (c *Client) Unload(ctx context.Context, name metadata.TableName) error {
 	if err != nil {
 		return err
 	}
-	return c.exec(ctx, "DETACH TABLE "+ddl.Name(name).SQL()+c.noDelay(), settings...)
+	return c.exec(ctx, "DETACH TABLE "+qualified(name)+c.noDelay(), settings...)
 }
 
 // Load attaches a detached table from its files.
 func (c *Client) Load(ctx context.Context, name metadata.TableName) error {
-	return c.exec(ctx, "ATTACH TABLE "+ddl.Name(name).SQL())
+	return c.exec(ctx, "ATTACH TABLE "+qualified(name))
 }
 
 // Truncate removes all rows of a table. anySize is as in Removal.
@@ -188,7 +181,7 @@ func (c *Client) Truncate(ctx context.Context, name metadata.TableName, anySize 
 	if err != nil {
 		return err
 	}
-	return c.exec(ctx, "TRUNCATE TABLE "+ddl.Name(name).SQL(), settings...)
+	return c.exec(ctx, "TRUNCATE TABLE "+qualified(name), settings...)
 }
 
 func (c *Client) sizeToDrop(ctx context.Context, anySize bool, limit string) ([]setting, error) {
@@ -200,7 +193,7 @@ func (c *Client) sizeToDrop(ctx context.Context, anySize bool, limit string) ([]
 
 // ReloadDictionary makes a dictionary read its source again.
 func (c *Client) ReloadDictionary(ctx context.Context, name metadata.TableName) error {
-	return c.exec(ctx, "SYSTEM RELOAD DICTIONARY "+ddl.Name(name).SQL())
+	return c.exec(ctx, "SYSTEM RELOAD DICTIONARY "+qualified(name))
 }
 
 // SetRefreshing stops or starts the schedule of a refreshable view.
@@ -209,5 +202,5 @@ func (c *Client) SetRefreshing(ctx context.Context, view metadata.TableName, on 
 	if on {
 		verb = "START"
 	}
-	return c.exec(ctx, "SYSTEM "+verb+" VIEW "+ddl.Name(view).SQL())
+	return c.exec(ctx, "SYSTEM "+verb+" VIEW "+qualified(view))
 }

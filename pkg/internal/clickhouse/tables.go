@@ -39,7 +39,7 @@ func (t Table) TableName() metadata.TableName {
 }
 
 // HasParts reports whether the table keeps its rows in parts that FREEZE takes.
-func (t Table) HasParts() bool { return strings.HasSuffix(t.Engine, "MergeTree") }
+func (t Table) HasParts() bool { return HasParts(t.Engine) }
 
 // Replicated reports whether the table's parts and mutations are coordinated through Keeper.
 func (t Table) Replicated() bool { return strings.HasPrefix(t.Engine, "Replicated") && t.HasParts() }
@@ -140,15 +140,6 @@ var (
 	showSecrets = setting{"format_display_secrets_in_show_and_select", 1}
 )
 
-// literals is the inside of an IN list.
-func literals(values []string) string {
-	quoted := make([]string, len(values))
-	for i, value := range values {
-		quoted[i] = ddl.Literal(value)
-	}
-	return strings.Join(quoted, ", ")
-}
-
 // Setting returns the value of one of the table's settings, or "".
 func (t Table) Setting(name string) string {
 	statement, err := ddl.Parse(t.Query)
@@ -158,9 +149,12 @@ func (t Table) Setting(name string) string {
 	return statement.Setting(name)
 }
 
+// HasParts is true for the MergeTree family.
+func HasParts(engine string) bool { return strings.HasSuffix(engine, "MergeTree") }
+
 // HoldsRows is true for the engines whose rows go when the table is dropped.
 func HoldsRows(engine string) bool {
-	return strings.HasSuffix(engine, "MergeTree") ||
+	return HasParts(engine) ||
 		slices.Contains([]string{"Log", "TinyLog", "StripeLog", "Memory", "Join", "Set", "EmbeddedRocksDB", "File", "KeeperMap"}, engine)
 }
 

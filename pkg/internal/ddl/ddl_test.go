@@ -32,7 +32,7 @@ func TestReadsATable(t *testing.T) {
 	assert.Equal(t, []Column{
 		{"id", "UUID", ""}, {"n.a", "Array(Tuple(a UInt8, b String))", ""}, {"index", "UInt8", ""},
 		{"c", "String", "DEFAULT"}, {"al", "UInt8", "ALIAS"},
-	}, Columns(wideTable))
+	}, s.Columns())
 }
 
 func TestReadsTheOldEngineSyntax(t *testing.T) {
@@ -56,7 +56,7 @@ func TestEngineAndInnerTables(t *testing.T) {
 		{"nonsense (", "", nil},
 	} {
 		assert.Equal(t, c.engine, Engine(c.query), c.query)
-		assert.Equal(t, c.inner, InnerTables("s", "v", c.query), c.query)
+		assert.Equal(t, c.inner, InnerTables("v", c.query), c.query)
 	}
 }
 

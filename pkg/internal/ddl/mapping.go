@@ -73,7 +73,7 @@ func (f *finder) edits(m Mapping, ownDatabase string) []edit {
 // edits change. Without one the column is named after its text, and would no
 // longer be the column that the view's own list declares.
 func (s *Statement) keepColumnNames(edits []edit) []edit {
-	if len(edits) == 0 || !s.Kind.IsView() {
+	if len(edits) == 0 || !s.Kind.isView() {
 		return nil
 	}
 	items, columns := s.resultColumns(), s.Columns()

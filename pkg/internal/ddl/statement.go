@@ -25,8 +25,7 @@ var kinds = []Kind{
 	KindDatabase, KindTable, KindView, KindMaterializedView, KindLiveView, KindWindowView, KindDictionary, KindFunction,
 }
 
-// IsView is true for views of every sort.
-func (k Kind) IsView() bool { return strings.HasSuffix(string(k), "VIEW") }
+func (k Kind) isView() bool { return strings.HasSuffix(string(k), "VIEW") }
 
 // Statement is one CREATE or ATTACH statement. It never changes: an edit returns another.
 type Statement struct {
@@ -175,7 +174,7 @@ func (s *Statement) engineAt() int {
 // targetAt is the index of the name after a view's TO, or -1.
 func (s *Statement) targetAt() int {
 	i := s.find(s.definition, "TO")
-	if i < 0 || !s.Kind.IsView() || s.keywords(i+1, "INNER", "UUID") {
+	if i < 0 || !s.Kind.isView() || s.keywords(i+1, "INNER", "UUID") {
 		return -1
 	}
 	if engine := s.engineAt(); engine >= 0 && engine < i {
@@ -203,7 +202,7 @@ func (s *Statement) Refreshable() bool {
 // CREATE TABLE ... AS SELECT, CLONE AS, ATTACH ... FROM, or POPULATE. The server prints none of these.
 func (s *Statement) InsertsRows() bool {
 	if s.Kind != KindTable {
-		return s.Kind.IsView() && s.at(s.definition.end-1).is("POPULATE") && s.endsOperand(s.definition.end-2)
+		return s.Kind.isView() && s.at(s.definition.end-1).is("POPULATE") && s.endsOperand(s.definition.end-2)
 	}
 	if s.keywords(s.definition.first, "FROM") {
 		return true
@@ -254,11 +253,8 @@ func UUID(query string) string { return read(query, (*Statement).UUID) }
 // PartitionKey is Statement.PartitionKey, or "" for a query that does not parse.
 func PartitionKey(query string) string { return read(query, (*Statement).PartitionKey) }
 
-// Columns is Statement.Columns, or nil for a query that does not parse.
-func Columns(query string) []Column { return read(query, (*Statement).Columns) }
-
 // InnerTables are the names, without the database, that the inner tables of a
 // view or TimeSeries table can have. Not all of them need exist.
-func InnerTables(_, name, query string) []string {
+func InnerTables(name, query string) []string {
 	return read(query, func(s *Statement) []string { return s.InnerTables(name, s.UUID()) })
 }

@@ -111,7 +111,7 @@ func Pick(all []*metadata.Table, tables Tables, skip Skip) []*metadata.Table {
 	var picked []*metadata.Table
 	for _, t := range all {
 		wanted := tables.Match(t.Database, t.Table)
-		if view := owners[metadata.TableName{Database: t.Database, Table: t.Table}]; view != nil {
+		if view := owners[t.TableName]; view != nil {
 			wanted = !skipped(view) && (wanted || tables.Match(view.Database, view.Table))
 		}
 		if wanted && !skipped(t) {
@@ -128,7 +128,7 @@ func innerOwners(all []*metadata.Table) map[metadata.TableName]*metadata.Table {
 		return owners
 	}
 	for _, t := range all {
-		for _, inner := range ddl.InnerTables(t.Database, t.Table, t.Query) {
+		for _, inner := range ddl.InnerTables(t.Table, t.Query) {
 			owners[metadata.TableName{Database: t.Database, Table: inner}] = t
 		}
 	}

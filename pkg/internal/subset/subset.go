@@ -36,7 +36,10 @@ func (f Flags) WantsTables() bool { return f.Schema || !f.onlyBundles() }
 
 // WantsBundle reports whether one of layout.Bundles is asked for.
 func (f Flags) WantsBundle(bundle string) bool {
-	return !f.onlyBundles() || map[string]bool{layout.Access: f.RBACOnly, layout.Configs: f.ConfigsOnly, layout.NamedCollections: f.NamedCollectionsOnly}[bundle]
+	return !f.onlyBundles() ||
+		bundle == layout.Access && f.RBACOnly ||
+		bundle == layout.Configs && f.ConfigsOnly ||
+		bundle == layout.NamedCollections && f.NamedCollectionsOnly
 }
 
 // Filter is the flags and the skip_* settings, parsed.

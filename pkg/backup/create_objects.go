@@ -2,7 +2,6 @@ package backup
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -11,7 +10,6 @@ import (
 
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/custom"
-	"clickhouse-backup/pkg/internal/ddl"
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/objectdisk"
@@ -20,68 +18,6 @@ import (
 	"clickhouse-backup/pkg/progress"
 	"clickhouse-backup/pkg/storage"
 )
-
-// checkBroken applies max_broken_part_ratio.
-func (c *creator) checkBroken(_ context.Context, sources []*source) error {
-	sound := 0
-	for _, s := range sources {
-		for _, parts := range s.doc.BrokenParts {
-			c.meta.BrokenParts += len(parts)
-		}
-		for _, parts := range s.doc.Parts {
-			sound += len(parts)
-		}
-	}
-	if broken := c.meta.BrokenParts; float64(broken) > c.cfg.General.MaxBrokenPartRatio*float64(broken+sound) {
-		return errors.Errorf("%d of %d parts are broken, which is more than general.max_broken_part_ratio allows", broken, broken+sound)
-	}
-	return nil
-}
-
-// checkColumns refuses parts that disagree on a column's type, unless the mutation that settles it is saved too.
-func (c *creator) checkColumns(ctx context.Context, sources []*source) error {
-	if !c.cfg.ClickHouse.CheckPartsColumns || c.opts.SkipCheckPartsColumns {
-		return nil
-	}
-	var mixed []clickhouse.ColumnTypes
-	var unreadable []metadata.TableName
-	for _, s := range sources {
-		switch {
-		case len(s.doc.Mutations) > 0:
-		case s.columns[""]:
-			unreadable = append(unreadable, s.live.TableName())
-		case len(s.columns) > 1:
-			mixed = append(mixed, columnTypes(s)...)
-		}
-	}
-	asked, err := c.ch.MixedColumns(ctx, unreadable)
-	for _, column := range append(mixed, asked...) {
-		if !slices.ContainsFunc(column.Types, func(widest string) bool {
-			return !slices.ContainsFunc(column.Types, func(other string) bool { return !ddl.ReadsAs(other, widest) })
-		}) {
-			return errors.Errorf("table %s.%s: its parts have column %s as %s: let the change of type finish, or add --skip-check-parts-columns",
-				column.Database, column.Table, column.Column, strings.Join(column.Types, " and as "))
-		}
-	}
-	return err
-}
-
-// columnTypes reads the parts' columns.txt, which has a line "`name` Type" for each column.
-func columnTypes(s *source) (all []clickhouse.ColumnTypes) {
-	types := map[string][]string{}
-	for text := range s.columns {
-		for line := range strings.Lines(text) {
-			name, kind, ok := strings.Cut(strings.TrimSpace(line), "` ")
-			if name = strings.TrimPrefix(name, "`"); ok && !slices.Contains(types[name], kind) {
-				types[name] = append(types[name], kind)
-			}
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(types)) {
-		all = append(all, clickhouse.ColumnTypes{Database: s.doc.Database, Table: s.doc.Table, Column: name, Types: slices.Sorted(slices.Values(types[name]))})
-	}
-	return all
-}
 
 // leaveToBase serves --diff-from-remote. Parts on a local disk stay in the backup all the same, as links cost nothing
 // and the backup then needs no store to be restored. Only the copying of objects is saved.

@@ -1,0 +1,93 @@
+package restore
+
+import (
+	"context"
+
+	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
+
+	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/metadata"
+)
+
+// checkLosses refuses, without --rm, to replace rows by less than a whole copy.
+func (r *restorer) checkLosses(ctx context.Context, contents map[metadata.TableName]contents) error {
+	if !r.opts.wantsSchema() {
+		return nil
+	}
+	elsewhere := map[string]*clusterRows{}
+	for _, o := range r.plan.objects {
+		if r.opts.wantsData() && o.shortfall != "" && clickhouse.HoldsRows(o.statement.Engine()) && !o.partitions.Addressed() {
+			log.Warn().Msgf("table %s: %s", o.target, o.shortfall)
+		}
+		if r.opts.Drop || o.owner != nil || o.redefine && !r.opts.wantsData() {
+			continue
+		}
+		for _, name := range append(o.existing.innerTables(), o.target) {
+			shortfall, err := r.lossOf(ctx, o, name, contents[name], elsewhere)
+			if err != nil {
+				return err
+			}
+			if shortfall != "" {
+				return errors.Errorf("table %s holds rows, and %s: add --rm to replace it all the same, or leave it out with --tables", o.target, shortfall)
+			}
+		}
+	}
+	return nil
+}
+
+// clusterRows is what a cluster holds.
+type clusterRows struct {
+	shards, hosts int
+	withRows      clickhouse.NameSet
+}
+
+// lossOf says why the rows of the table name, which goes with o, would be lost, or is "".
+func (r *restorer) lossOf(ctx context.Context, o *object, name metadata.TableName, now contents, clusters map[string]*clusterRows) (string, error) {
+	shortfall := o.shortfall
+	if len(o.inner) > 0 {
+		shortfall = ""
+		for _, inner := range o.inner {
+			if inner.shortfall != "" {
+				shortfall = inner.shortfall
+			}
+		}
+	}
+	if live := r.server.tables[name]; live != nil && shortfall != "" && clickhouse.HoldsRows(live.Engine) {
+		if live.HasParts() && now.rows > 0 && !r.filledByEarlierRun(o, live, now) {
+			return shortfall, nil
+		}
+		if !live.HasParts() {
+			if hasRows, err := r.ch.HasRows(ctx, name); hasRows || err != nil {
+				return shortfall, err
+			}
+		}
+	}
+	if !o.where.Shared() {
+		return "", nil
+	}
+	cluster := o.where.Cluster
+	if o.where.ReplicatedDatabase {
+		cluster = o.target.Database
+	}
+	rows, err := r.rowsOnCluster(ctx, cluster, clusters)
+	if err != nil || !rows.withRows[name] {
+		return "", err
+	}
+	if shortfall == "" && (rows.shards > 1 || !o.statement.Replicated()) {
+		shortfall = "it is dropped on all of cluster " + cluster + " but filled only here"
+	}
+	return shortfall, nil
+}
+
+func (r *restorer) rowsOnCluster(ctx context.Context, cluster string, known map[string]*clusterRows) (rows *clusterRows, err error) {
+	if rows = known[cluster]; rows != nil {
+		return rows, nil
+	}
+	rows = &clusterRows{}
+	known[cluster] = rows
+	if rows.shards, rows.hosts, err = r.ch.ClusterShape(ctx, cluster); err == nil && rows.hosts > 1 {
+		rows.withRows, err = r.ch.TablesWithRowsOn(ctx, cluster)
+	}
+	return rows, err
+}
