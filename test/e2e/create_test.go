@@ -187,3 +187,22 @@ func TestCreateAgainReplacesOnlyWithAWholeBackup(t *testing.T) {
 	e.Must("restore", "b1")
 	e.RequireRows(later)
 }
+
+func TestFreezeByPartMarksANarrowedBackup(t *testing.T) {
+	e := harness.New(t).With("CLICKHOUSE_FREEZE_BY_PART=true")
+	want := e.LoadShop(0)
+	e.Must("create", "all")
+	for name, c := range map[string]struct{ where, flag, rows string }{
+		"where": {"AND partition_id != '1'", "--partitions=*", "id % 3 != 1"},
+		"flag":  {"", "--partitions=1", "id % 3 = 1"},
+		"both":  {"partition_id != '1'", "--partitions=1,2", "id % 3 = 2"},
+	} {
+		e.With("CLICKHOUSE_FREEZE_BY_PART_WHERE="+c.where).Must("create", "--tables=shop.events", c.flag, name)
+		require.Contains(t, e.Exit(1, "restore", name).Stderr, "only some of its parts")
+		e.Must("restore", "-m", "shop:copy", "--rm", name)
+		require.Equal(t, e.Rows("shop.events WHERE "+c.rows), e.Rows("copy.events"), name)
+	}
+	e.SQL("DROP DATABASE copy SYNC")
+	e.Must("restore", "all")
+	e.RequireRows(want)
+}

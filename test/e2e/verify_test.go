@@ -147,3 +147,23 @@ func TestUploadWithVerifyFindsWhatTheStoreLost(t *testing.T) {
 	require.Equal(t, 1, upload.Wait().Code)
 	require.DirExists(t, e.Local("b1"))
 }
+
+func TestRepairKeepsTrackOfObjectDiskData(t *testing.T) {
+	inFormats(t, tarAndNone, func(t *testing.T, e *harness.Env) {
+		want := loadOnDisk(e, "storage_policy = 's3only'")
+		e.Must("create_remote", "b1")
+		blobs := e.Root.Keys("object_disks/b1/")
+		for _, lost := range []string{keysMatching(e, "b1", "shadow/")[0], "b1/" + harness.ManifestKey} {
+			e.Remote.Delete(lost)
+			e.Must("verify", "--repair", "remote", "b1")
+			e.RequireTruth("b1")
+			for _, key := range []string{blobs[0], blobs[len(blobs)-1]} {
+				blob := e.Root.Get(key)
+				e.Root.Delete(key)
+				require.Contains(t, e.Exit(1, "verify", "--repair", "remote", "b1").Stdout, "object_disk_path", lost)
+				e.Root.Put(key, blob)
+			}
+		}
+		requireRestores(e, "b1", want)
+	})
+}
