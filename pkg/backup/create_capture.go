@@ -92,7 +92,7 @@ func (c *creator) take(ctx context.Context, s *source) error {
 	if !s.live.HasParts() {
 		return c.saveFiles(ctx, s)
 	}
-	if c.cfg.ClickHouse.SyncReplicatedTables && s.live.Replicated() {
+	if c.cfg.ClickHouse.SyncReplicatedTables && s.live.Replicated() && !s.live.Veiled {
 		if err := c.ch.CatchUp(ctx, s.live.TableName()); err != nil {
 			return err
 		}
@@ -142,6 +142,8 @@ func (c *creator) review(ctx context.Context, s *source, now observation) error 
 		return c.out.RemoveTable(s.doc.TableName)
 	case current.Query != s.live.Query || current.UUID != s.live.UUID || current.TableName() != s.live.TableName():
 		s.again = "it was altered or renamed"
+	case s.again == "" && s.live.Veiled:
+		return c.checkVeiled(s)
 	case s.again == "" && s.live.HasParts():
 		if err := c.saveChanges(ctx, s, now); err != nil {
 			return err

@@ -30,7 +30,8 @@ type frozenPart struct{ disk, dir string }
 // saveParts freezes a MergeTree table and moves its parts into the backup. The freeze of parts on an object disk
 // stays, since it is what keeps their objects until they are copied.
 func (c *creator) saveParts(ctx context.Context, s *source) error {
-	if err := c.checkDisks(s); err != nil {
+	unfrozen, err := c.checkDisks(s)
+	if err != nil {
 		return err
 	}
 	name := layout.FreezeName(c.opts.Name, rand.Text()[:12])
@@ -47,18 +48,7 @@ func (c *creator) saveParts(ctx context.Context, s *source) error {
 		}
 		return byName, err
 	})
-	onSkippedDisk := func(f frozenPart) bool { return c.skip.Disk(f.disk, c.meta.DiskTypes[f.disk]) }
-	if i := slices.IndexFunc(frozen, onSkippedDisk); i >= 0 {
-		log.Warn().Msgf("table %s is saved without its parts on the skipped disk %s", s.doc.TableName, frozen[i].disk)
-	}
-	frozen = slices.DeleteFunc(frozen, func(f frozenPart) bool {
-		skipped := !s.partitions.Has(metadata.Part{Name: filepath.Base(f.dir)}.PartitionID()) || onSkippedDisk(f)
-		s.doc.Subset = s.doc.Subset || skipped
-		return skipped
-	})
-	if len(frozen) == 0 && s.partitions.Addressed() {
-		log.Warn().Msgf("--partitions selects no part of %s", s.doc.TableName)
-	}
+	frozen = c.selectParts(s, frozen, unfrozen)
 	slices.SortFunc(frozen, func(a, b frozenPart) int { return strings.Compare(a.dir, b.dir) })
 	err = pool.Each(ctx, runtime.GOMAXPROCS(0), frozen, func(ctx context.Context, f frozenPart) error {
 		return errors.WithMessagef(c.savePart(ctx, s, f, live), "part %s", filepath.Base(f.dir))
@@ -73,18 +63,55 @@ func (c *creator) saveParts(ctx context.Context, s *source) error {
 	return objectdisk.ReleaseShadow(ctx, c.ch, c.repo.Disks, name)
 }
 
-// checkDisks refuses a table with parts that FREEZE would pass over in silence.
-func (c *creator) checkDisks(s *source) error {
+func (f frozenPart) partition() string {
+	return metadata.Part{Name: filepath.Base(f.dir)}.PartitionID()
+}
+
+// selectParts applies --partitions and the skip_disk* keys, and notes in the document what it leaves out. unfrozen
+// means that any partition may have further parts.
+func (c *creator) selectParts(s *source, frozen []frozenPart, unfrozen bool) (kept []frozenPart) {
+	short, skippedDisk := map[string]bool{}, ""
+	for _, f := range frozen {
+		switch {
+		case !s.partitions.Has(f.partition()):
+		case c.skip.Disk(f.disk, c.meta.DiskTypes[f.disk]):
+			short[f.partition()], skippedDisk = true, f.disk
+		default:
+			kept = append(kept, f)
+		}
+	}
+	split := map[string]bool{}
+	for _, f := range kept {
+		if unfrozen || short[f.partition()] {
+			split[f.partition()] = true
+		}
+	}
+	s.doc.SplitPartitions = slices.Sorted(maps.Keys(split))
+	s.doc.Subset = s.doc.Subset || unfrozen || len(kept) < len(frozen)
+	if skippedDisk != "" {
+		log.Warn().Msgf("table %s is saved without its parts on the skipped disk %s", s.doc.TableName, skippedDisk)
+	}
+	if len(kept) == 0 && s.partitions.Addressed() {
+		log.Warn().Msgf("--partitions selects no part of %s", s.doc.TableName)
+	}
+	return kept
+}
+
+// checkDisks refuses a table with parts that FREEZE would pass over in silence. If their disk is skipped anyway, it
+// reports that there may be some.
+func (c *creator) checkDisks(s *source) (unfrozen bool, _ error) {
 	policy, err := c.policies()
 	for _, name := range policy[s.live.StoragePolicy] {
-		if disk, _ := c.repo.Disk(name); disk.MetadataType == "" || s.live.TotalBytes == 0 {
+		disk, _ := c.repo.Disk(name)
+		if disk.MetadataType == "" || s.live.TotalBytes == 0 {
 			continue
-		} else if !c.skip.Disk(name, disk.Type) {
-			return errors.Errorf("its disk %s has %s metadata, which cannot be frozen: set clickhouse.use_embedded_backup_restore, or skip the table", name, disk.MetadataType)
 		}
-		s.doc.Subset = true
+		if !c.skip.Disk(name, disk.Type) {
+			return false, errors.Errorf("its disk %s has %s metadata, which cannot be frozen: set clickhouse.use_embedded_backup_restore, or skip the table", name, disk.MetadataType)
+		}
+		unfrozen = true
 	}
-	return err
+	return unfrozen, err
 }
 
 func (c *creator) freeze(ctx context.Context, s *source, name string) ([]frozenPart, error) {
@@ -114,7 +141,7 @@ func (c *creator) freeze(ctx context.Context, s *source, name string) ([]frozenP
 	if reported {
 		return frozen, nil
 	}
-	return c.findFrozen(ctx, s, name)
+	return c.findFrozen(ctx, s, name, partitions)
 }
 
 // partitionsToFreeze returns "" for the whole table at once.
@@ -139,7 +166,7 @@ func (c *creator) partitionsToFreeze(ctx context.Context, s *source) ([]string, 
 }
 
 // findFrozen serves the servers that do not say what they froze.
-func (c *creator) findFrozen(ctx context.Context, s *source, name string) (frozen []frozenPart, _ error) {
+func (c *creator) findFrozen(ctx context.Context, s *source, name string, partitions []string) (frozen []frozenPart, _ error) {
 	for _, disk := range c.repo.Disks {
 		root := filepath.Join(layout.Shadow(disk.Path), name)
 		folders, err := fs.Glob(os.DirFS(root), "*/*/*/*") // data/DATABASE/TABLE/PART, or store/UUID[:3]/UUID/PART
@@ -154,7 +181,8 @@ func (c *creator) findFrozen(ctx context.Context, s *source, name string) (froze
 	parts, err := c.ch.LiveParts(ctx, s.live.TableName(), "")
 	for _, p := range parts {
 		disk, _ := c.locate(p.Path)
-		if p.Active == 1 && p.Rows > 0 && !s.doc.Subset && !slices.ContainsFunc(frozen, func(f frozenPart) bool { return f.disk == disk }) {
+		wanted := (partitions[0] == "" || slices.Contains(partitions, p.PartitionID)) && !c.skip.Disk(disk, c.meta.DiskTypes[disk])
+		if wanted && p.Active == 1 && p.Rows > 0 && !slices.ContainsFunc(frozen, func(f frozenPart) bool { return f.disk == disk }) {
 			s.again = fmt.Sprintf("its frozen parts do not show in shadow/ of disk %q; see clickhouse.disk_mapping", disk)
 		}
 	}

@@ -77,6 +77,9 @@ func (c *creator) plan(ctx context.Context) (*createPlan, error) {
 	if err := c.planDatabases(ctx, databases, names); err != nil {
 		return nil, err
 	}
+	if err := c.checkLazyDatabases(); err != nil {
+		return nil, err
+	}
 	c.meta.Functions, err = c.ch.SQLFunctions(ctx)
 	return plan, err
 }

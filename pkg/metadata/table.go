@@ -62,6 +62,8 @@ type Table struct {
 	RowsNotSaved string `json:"rows_not_saved,omitempty"`
 	// Subset is set when a filter on partitions or disks kept parts out of the backup.
 	Subset bool `json:"subset,omitempty"`
+	// SplitPartitions are the ids of the partitions of which such a filter kept some parts and not others.
+	SplitPartitions []string `json:"split_partitions,omitempty"`
 	// ProjectionsSkipped is set when parts may lack projections that they list.
 	ProjectionsSkipped bool `json:"projections_skipped,omitempty"`
 	// OmittedParts are the parts and sidecars that the remote backup has and this local copy lacks.
@@ -151,14 +153,21 @@ func (t *Table) Holds(other *Table) bool {
 	return (!t.MetadataOnly || other.MetadataOnly) && !slices.ContainsFunc(other.Folders(), func(f Folder) bool { return !listed[[2]string{f.Disk, f.Name}] })
 }
 
-// Filter returns a copy of the table with only the folders that keep accepts.
-// The copy shares no part with the original.
+// Filter returns a copy of the table with only the folders that keep accepts, and adds to
+// its SplitPartitions. The copy shares no part with the original.
 func (t *Table) Filter(keep func(Folder) bool) *Table {
 	kept := *t
 	kept.Parts, kept.Sidecars = map[string][]Part{}, nil
+	short := map[string]bool{}
+	for _, id := range t.SplitPartitions {
+		short[id] = true
+	}
 	for _, folder := range t.Folders() {
 		switch {
 		case !keep(folder):
+			if !folder.Sidecar {
+				short[folder.PartitionID()] = true
+			}
 		case folder.Sidecar:
 			if kept.Sidecars == nil {
 				kept.Sidecars = map[string][]Part{}
@@ -168,5 +177,23 @@ func (t *Table) Filter(keep func(Folder) bool) *Table {
 			kept.Parts[folder.Disk] = append(kept.Parts[folder.Disk], *folder.Part)
 		}
 	}
+	kept.SplitPartitions = kept.partitionsAmong(short)
 	return &kept
+}
+
+// partitionsAmong returns those of the ids that the table has a part of, sorted.
+func (t *Table) partitionsAmong(ids map[string]bool) []string {
+	if len(ids) == 0 {
+		return nil
+	}
+	var found []string
+	for _, parts := range t.Parts {
+		for _, p := range parts {
+			if id := p.PartitionID(); ids[id] {
+				found = append(found, id)
+			}
+		}
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
 }

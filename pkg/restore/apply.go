@@ -59,7 +59,8 @@ func (r *restorer) apply(ctx context.Context) error {
 			return fsutil.First(refused, err)
 		}
 	}
-	return fsutil.First(errors.WithMessage(refused, "all that could be created is restored, but"), r.finishJournal(ctx))
+	lacking := slices.DeleteFunc(slices.Clone(r.plan.objects), func(o *object) bool { return !o.refused })
+	return fsutil.First(errors.WithMessagef(refused, "all is restored but %s", metadata.JoinNames(targets(lacking))), r.finishJournal(ctx))
 }
 
 // createDatabases creates those that are missing. A Replicated one can bring tables

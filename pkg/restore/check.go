@@ -65,6 +65,9 @@ func (r *restorer) checkObject(ctx context.Context, o *object, now contents) err
 	if !creates && o.hasData() && o.existing == nil {
 		return errors.New("it does not exist, and --data creates nothing: restore with --schema first, or leave out --data")
 	}
+	if (!creates && o.hasData() || o.redefine) && o.existing.Veiled {
+		return errors.WithStack(clickhouse.ErrVeiled)
+	}
 	// These are the cases in which parts of one definition come under another.
 	if !creates && o.hasData() {
 		if err := fits(o.statement, o.existing.statement); err != nil {
@@ -78,13 +81,21 @@ func (r *restorer) checkObject(ctx context.Context, o *object, now contents) err
 	if !o.hasData() {
 		return nil
 	}
-	if state, ok := r.server.replicas[o.target]; ok && (!creates || o.redefine) {
+	return r.checkFilling(ctx, o, now)
+}
+
+// checkFilling finds what would keep an object's data from arriving whole, or would harm the rows that are there.
+func (r *restorer) checkFilling(ctx context.Context, o *object, now contents) (err error) {
+	if state, ok := r.server.replicas[o.target]; ok && (!r.opts.wantsSchema() || o.redefine) {
 		if err := r.checkReplica(ctx, o, state); err != nil {
 			return err
 		}
 	}
-	if o.filled = r.wholeFromEarlierRun(o, now); o.filled {
-		return nil
+	if o.filled, err = r.wholeFromEarlierRun(ctx, o, now); o.filled || err != nil {
+		return err
+	}
+	if err := r.checkReplacedPartitions(ctx, o); err != nil {
+		return err
 	}
 	if r.meta.HasTag(metadata.TagEmbedded) {
 		return r.checkEmbeddedObject(o, now)

@@ -2,6 +2,7 @@ package restore
 
 import (
 	"context"
+	"slices"
 
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
@@ -54,13 +55,8 @@ func (r *restorer) lossOf(ctx context.Context, o *object, name metadata.TableNam
 		}
 	}
 	if live := r.server.tables[name]; live != nil && shortfall != "" && clickhouse.HoldsRows(live.Engine) {
-		if live.HasParts() && now.rows > 0 && !r.filledByEarlierRun(o, live, now) {
-			return shortfall, nil
-		}
-		if !live.HasParts() {
-			if hasRows, err := r.ch.HasRows(ctx, name); hasRows || err != nil {
-				return shortfall, err
-			}
+		if held, err := r.holdsRows(ctx, live, now); err != nil || held && !r.filledByEarlierRun(o, live, now) {
+			return shortfall, err
 		}
 	}
 	if !o.where.Shared() {
@@ -90,4 +86,40 @@ func (r *restorer) rowsOnCluster(ctx context.Context, cluster string, known map[
 		rows.withRows, err = r.ch.TablesWithRowsOn(ctx, cluster)
 	}
 	return rows, err
+}
+
+// holdsRows asks the table itself where system.parts, which now sums up, cannot tell.
+func (r *restorer) holdsRows(ctx context.Context, live *liveTable, now contents) (bool, error) {
+	if live.HasParts() && !live.Veiled {
+		return now.rows > 0, nil
+	}
+	return r.ch.HasRows(ctx, live.TableName())
+}
+
+// checkReplacedPartitions keeps --data with --partitions from dropping rows for a share of their partition's parts.
+func (r *restorer) checkReplacedPartitions(ctx context.Context, o *object) error {
+	if r.opts.wantsSchema() || !o.partitions.Addressed() || r.leavesDetached(o) {
+		return nil
+	}
+	if e := r.earlierRun(o); e != nil && e.State == stateStaged {
+		return nil // it has passed this check, and the rows are its own
+	}
+	short := slices.Clone(o.doc.SplitPartitions)
+	for _, parts := range o.doc.BrokenParts {
+		for _, p := range parts {
+			short = append(short, p.PartitionID())
+		}
+	}
+	replaced := partitionsOf(o.parts)
+	short = slices.DeleteFunc(short, func(id string) bool { return !slices.Contains(replaced, id) })
+	if len(short) == 0 {
+		return nil
+	}
+	live, err := r.ch.LiveParts(ctx, o.target, "")
+	for _, p := range live {
+		if p.Active == 1 && p.Rows > 0 && slices.Contains(short, p.PartitionID) {
+			return errors.Errorf("the backup holds only some of the parts of partition %s: drop that partition first to replace it all the same, or leave it out", p.PartitionID)
+		}
+	}
+	return err
 }

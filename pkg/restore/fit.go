@@ -41,6 +41,12 @@ func fits(written, read *ddl.Statement) error {
 	if len(types) > 0 && !clickhouse.HasParts(read.Engine()) {
 		return errors.New("it has more columns")
 	}
+	stored := written.Auxiliaries()
+	for name, definition := range read.Auxiliaries() {
+		if old, ok := stored[name]; ok && old != definition {
+			return errors.Errorf("%s %s has another definition: drop it, and add it again afterwards", name.Kind, name.Name)
+		}
+	}
 	return keysFit(written, read, types)
 }
 

@@ -41,7 +41,7 @@ type entry struct {
 	Selection string `json:"selection,omitempty"`
 	// Folders are the parts' folders under detached/, in the order of attachment.
 	Folders []string `json:"folders,omitempty"`
-	// Rows and LastBlock describe the table before the first attach, or when it was finished.
+	// Rows and LastBlock, which counts mutations too, describe the table before the first attach, or when it was finished.
 	Rows      uint64 `json:"rows,omitempty"`
 	LastBlock int64  `json:"last_block,omitempty"`
 	// Whole is set once a table that is filled in one step has all its data.

@@ -3,11 +3,10 @@ package restore
 import (
 	"context"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/pkg/errors"
 
+	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/ddl"
 )
 
@@ -35,7 +34,7 @@ func (r *restorer) planMutations(o *object, now contents) error {
 			obstacle = "it would also change parts that are past it"
 		case r.leavesDetached(o):
 			obstacle = "it cannot run on detached parts"
-		case !r.opts.wantsSchema() && now.rows > 0 && (r.journal.get(o.target).State == "" || o.partitions.Addressed()):
+		case !r.opts.wantsSchema() && now.rows > 0 && (o.partitions.Addressed() || !r.holdsOnlyEarlierRun(o, now)):
 			obstacle = "it would also change the rows that the table holds"
 		default:
 			o.mutations = append(o.mutations, command)
@@ -50,8 +49,8 @@ func (r *restorer) planMutations(o *object, now contents) error {
 // partsBehind counts the parts that a mutation had yet to change. The id of a
 // Replicated table's mutation holds no block number, so there it is all of them.
 func partsBehind(parts []*sourcePart, id string) int {
-	number, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimPrefix(id, "mutation_"), ".txt"), 10, 64)
-	if err != nil || !strings.HasPrefix(id, "mutation_") {
+	number, ok := clickhouse.MutationVersion(id)
+	if !ok {
 		return len(parts)
 	}
 	behind := 0

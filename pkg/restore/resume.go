@@ -23,14 +23,19 @@ import (
 type contents struct {
 	rows      uint64
 	lastBlock int64
+	// lastChange is the number of the last insert or mutation. A lightweight DELETE shows in nothing else.
+	lastChange int64
 }
 
 func (r *restorer) readContents(ctx context.Context, tables []metadata.TableName) (map[metadata.TableName]contents, error) {
 	all := map[metadata.TableName]contents{}
 	err := r.ch.EachPartOf(ctx, tables, func(p clickhouse.PartRow) {
-		if c := all[p.TableName()]; p.Active {
-			all[p.TableName()] = contents{c.rows + p.Rows, max(c.lastBlock, p.MaxBlock)}
+		if !p.Active {
+			return
 		}
+		name, _ := part.ParseName(p.Name) // one that cannot be read counts as never mutated
+		c := all[p.TableName()]
+		all[p.TableName()] = contents{c.rows + p.Rows, max(c.lastBlock, p.MaxBlock), max(c.lastChange, p.MaxBlock, name.Version)}
 	})
 	return all, err
 }
@@ -96,15 +101,46 @@ func (r *restorer) record(f *filling, now state) error {
 	if r.opts.wantsSchema() && (f.shortfall == "" || now == stateStaging) {
 		return nil
 	}
-	e := entry{Table: f.target, State: now, Instance: instanceOf(f.folders), Selection: r.selectionOf(f.object), Rows: f.before.rows}
+	e := entry{Table: f.target, State: now, Instance: instanceOf(f.folders), Selection: r.selectionOf(f.object),
+		Rows: f.before.rows, LastBlock: f.before.lastChange}
 	for _, p := range f.parts {
 		e.Folders = append(e.Folders, p.staged)
 	}
 	return r.journal.put(e)
 }
 
+// earlierRun is the entry that a restore of the same parts has left for the table that exists now, or nil.
+func (r *restorer) earlierRun(o *object) *entry {
+	e := r.journal.get(o.target)
+	if e.State == "" || o.existing == nil || e.Selection != r.selectionOf(o) || e.Instance != instanceOf(r.server.dataFolders(o.existing)) {
+		return nil
+	}
+	return &e
+}
+
+// repeats reports whether a finished restore has left the table as it is now, so that this one adds nothing.
+func (r *restorer) repeats(e entry, now contents) bool {
+	return now.rows == e.Rows && now.lastChange == e.LastBlock && (r.opts.Resume || r.cfg.General.UseResumableState)
+}
+
+// holdsOnlyEarlierRun reports whether --data finds a table that was empty before this same restore began, or one
+// to which it will add nothing.
+func (r *restorer) holdsOnlyEarlierRun(o *object, now contents) bool {
+	switch e := r.earlierRun(o); {
+	case e == nil:
+		return false
+	case e.State == stateFinished:
+		return r.repeats(*e, now)
+	default:
+		return e.State == stateStaged && e.Rows == 0
+	}
+}
+
 // filledByEarlierRun is true for a table that holds only what an interrupted run of this restore put there.
 func (r *restorer) filledByEarlierRun(o *object, live *liveTable, now contents) bool {
+	if !live.HasParts() || live.Veiled {
+		return false
+	}
 	for _, o := range append([]*object{o}, o.inner...) {
 		if e := r.journal.unfinished(live.TableName()); e != nil && e.Rows == 0 && e.Selection == r.selectionOf(o) &&
 			e.Instance == instanceOf(r.server.dataFolders(live)) && now.lastBlock <= int64(len(o.parts)) {
@@ -123,7 +159,7 @@ func (r *restorer) resume(ctx context.Context, f *filling) (bool, error) {
 	}
 	same := e.Selection == r.selectionOf(f.object)
 	if e.State == stateFinished {
-		done := same && f.before == contents{e.Rows, e.LastBlock} && (r.opts.Resume || r.cfg.General.UseResumableState)
+		done := same && r.repeats(e, f.before)
 		if done {
 			log.Warn().Msgf("table %s is as the last restore --data of this backup left it, and gets no second copy of the rows", f.target)
 			f.mutations = nil
@@ -159,10 +195,18 @@ func (r *restorer) continueWith(f *filling, e entry, waiting map[string]bool) er
 			f.task.Skip(p.Size)
 		}
 	}
+	const wayOut = "empty the table, or leave out --data to replace it"
+	shrinks := strings.Contains(f.live.Query, " TTL ") || e.Mutations > 0
 	// Only in a plain table does nothing but a user take rows away.
-	plain := strings.TrimPrefix(f.live.Engine, "Replicated") == "MergeTree" && !strings.Contains(f.live.Query, " TTL ") && e.Mutations == 0
+	plain := strings.TrimPrefix(f.live.Engine, "Replicated") == "MergeTree" && !shrinks
 	if want := e.Rows + rowsOf(attached); plain && f.before.rows < want {
-		return errors.Errorf("an interrupted restore left %d rows in it, and now it has %d: empty the table, or leave out --data to replace it", want, f.before.rows)
+		return errors.Errorf("an interrupted restore left %d rows in it, and now it has %d: %s", want, f.before.rows, wayOut)
+	}
+	// ATTACH gives each part a new block number, which merges keep. A Replicated table counts in each partition.
+	numbered := !shrinks && !f.live.Replicated() && !r.cfg.ClickHouse.RestoreAsAttach
+	lasting := slices.DeleteFunc(slices.Clone(attached), func(p *sourcePart) bool { return p.Rows == 0 })
+	if numbered && len(lasting) > 0 && f.before.lastChange < e.LastBlock+int64(len(lasting)) {
+		return errors.Errorf("parts that an interrupted restore had staged are neither in detached/ nor in the table: %s", wayOut)
 	}
 	log.Info().Msgf("table %s: an interrupted restore has attached %d of %d parts", f.target, len(attached), len(f.parts))
 	return nil
@@ -212,7 +256,7 @@ func (r *restorer) finishJournal(ctx context.Context) error {
 	entries := make([]entry, len(appended))
 	for i, name := range appended {
 		e := r.journal.get(name)
-		entries[i] = entry{Table: name, State: stateFinished, Instance: e.Instance, Selection: e.Selection, Rows: now[name].rows, LastBlock: now[name].lastBlock}
+		entries[i] = entry{Table: name, State: stateFinished, Instance: e.Instance, Selection: e.Selection, Rows: now[name].rows, LastBlock: now[name].lastChange}
 	}
 	return fsutil.First(r.journal.put(entries...), r.journal.forget(others))
 }
@@ -227,9 +271,11 @@ func (r *restorer) recordWhole(f *filling) error {
 	return r.journal.put(e)
 }
 
-// wholeFromEarlierRun reports whether an interrupted run of this restore has called recordWhole for the table.
-func (r *restorer) wholeFromEarlierRun(o *object, now contents) bool {
-	e := r.journal.unfinished(o.target)
-	return e != nil && e.Whole && !r.opts.wantsSchema() && (now.rows > 0 || !o.existing.HasParts()) &&
-		e.Selection == r.selectionOf(o) && e.Instance == instanceOf(r.server.dataFolders(o.existing))
+// wholeFromEarlierRun reports whether an interrupted run of this restore has called recordWhole for the table, and
+// nobody has emptied it since.
+func (r *restorer) wholeFromEarlierRun(ctx context.Context, o *object, now contents) (bool, error) {
+	if e := r.earlierRun(o); e == nil || e.State != stateStaged || !e.Whole || r.opts.wantsSchema() {
+		return false, nil
+	}
+	return r.holdsRows(ctx, o.existing, now)
 }

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -27,7 +26,10 @@ const stagingDir = "tmp_restore"
 
 var errInserted = errors.New("rows were inserted during the restore: stop the inserts, and restore it again")
 
-var mutationFile = regexp.MustCompile(`^mutation_\d+\.txt$`)
+func isMutationFile(name string) bool {
+	_, ok := clickhouse.MutationVersion(name)
+	return ok
+}
 
 func (r *restorer) checkSidecars(ctx context.Context, o *object) error {
 	if len(o.doc.Sidecars) == 0 {
@@ -44,7 +46,7 @@ func (r *restorer) checkSidecars(ctx context.Context, o *object) error {
 	case !existing:
 		return nil
 	case o.existing.HasParts():
-		if bare, err := holdsNoParts(r.server.dataFolders(o.existing)); bare || err != nil {
+		if bare, err := isBare(r.server.dataFolders(o.existing)); bare || err != nil {
 			return err
 		}
 	case o.redefine: // it is truncated first
@@ -204,7 +206,7 @@ func (r *restorer) loadChanges(ctx context.Context, f *filling) error {
 		f.task.Add(p.Size)
 	}
 	return r.whileDetached(ctx, f.object, func() error {
-		if bare, err := holdsNoParts(f.folders); err != nil || !bare {
+		if bare, err := isBare(f.folders); err != nil || !bare {
 			return fsutil.First(err, errInserted)
 		}
 		if err := carryOut(moves); err != nil {
@@ -216,7 +218,7 @@ func (r *restorer) loadChanges(ctx context.Context, f *filling) error {
 
 func (r *restorer) stageChange(f *filling, sidecar metadata.Folder, folder string) ([]move, error) {
 	if sidecar.Name == layout.SidecarMutations {
-		return r.stageFiles(f, sidecar, folder, mutationFile.MatchString)
+		return r.stageFiles(f, sidecar, folder, isMutationFile)
 	}
 	src, err := r.backup.PartDir(f.doc.TableName, sidecar)
 	if _, nameErr := part.ParseName(sidecar.Name); err != nil || nameErr != nil {

@@ -62,8 +62,7 @@ func (r *restorer) loadStaged(ctx context.Context, f *filling) error {
 	}
 	loadable := false
 	err := r.whileDetached(ctx, f.object, func() (err error) {
-		// The empty parts that TRUNCATE leaves for a while would cover those of the same blocks.
-		if loadable, err = holdsNoParts(f.folders); err != nil || !loadable {
+		if loadable, err = isBare(f.folders); err != nil || !loadable {
 			return err
 		}
 		for _, p := range f.pending {
@@ -89,14 +88,16 @@ func (r *restorer) loadStaged(ctx context.Context, f *filling) error {
 	return nil
 }
 
-func holdsNoParts(folders []dataFolder) (bool, error) {
+// isBare reports whether parts can be put into a table's folders under their own names. Other parts there could cover
+// them, and the server would run on them any mutation that it has a file for, finished or not.
+func isBare(folders []dataFolder) (bool, error) {
 	for _, folder := range folders {
 		entries, err := os.ReadDir(folder.path)
 		if err != nil && !errors.Is(err, os.ErrNotExist) {
 			return false, errors.WithStack(err)
 		}
 		for _, entry := range entries {
-			if _, err := part.ParseName(entry.Name()); err == nil {
+			if _, err := part.ParseName(entry.Name()); err == nil || isMutationFile(entry.Name()) {
 				return false, nil
 			}
 		}

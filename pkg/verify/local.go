@@ -128,7 +128,7 @@ func (v *verifier) localFolders(b *local.Backup, meta *metadata.Backup) (folders
 func (v *verifier) checkFolder(ctx context.Context, b *local.Backup, meta *metadata.Backup, f localFolder) (err error) {
 	spec := part.SpecOf(meta, f.table, f.Folder)
 	if f.level == Quick {
-		_, err = part.Describe(f.dir, spec.Opaque || spec.Loose)
+		err = checkSizes(f, spec)
 	} else {
 		err = part.Check(ctx, f.dir, spec)
 	}
@@ -140,4 +140,13 @@ func (v *verifier) checkFolder(ctx context.Context, b *local.Backup, meta *metad
 		return err
 	}
 	return v.checkBlobs(ctx, cmp.Or(f.Owner, b.Name), blobs, f.level)
+}
+
+// checkSizes compares a part with its checksums.txt, and a sidecar, which has none, with its total in the document.
+func checkSizes(f localFolder, spec part.Spec) error {
+	d, err := part.Describe(f.dir, spec.Opaque || spec.Loose)
+	if err == nil && f.Sidecar && d.Size != f.Size {
+		return errors.WithMessagef(part.ErrDamaged, "its files have %d bytes, not %d", d.Size, f.Size)
+	}
+	return err
 }

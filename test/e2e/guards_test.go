@@ -41,6 +41,7 @@ func TestOnlyCopyIsTakenOverWithoutItsJournal(t *testing.T) {
 		want := e.LoadShop(0)
 		uploadOnlyCopy(t, e)
 		require.NoError(t, os.Remove(e.Local("b1", "upload.journal")))
+		e.With("BACKUPS_TO_KEEP_LOCAL=1").Must("create", "newer") // retention must spare b1
 		e.Must("upload", "--delete-source", "b1")
 		e.RequireTruth("b1")
 		requireRestores(e, "b1", want)

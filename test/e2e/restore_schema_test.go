@@ -188,10 +188,11 @@ func TestDefinitionThatTheServerRefusesIsFoundBeforeTheDrop(t *testing.T) {
 func TestObjectThatCannotBeCreatedDoesNotHoldBackTheOthers(t *testing.T) {
 	e := harness.New(t)
 	want := e.LoadShop(0)
-	e.SQL("CREATE NAMED COLLECTION place AS url = 'http://127.0.0.1:1/', format = 'CSV'", "CREATE TABLE shop.a_link (id UInt32) ENGINE = URL(place)")
+	e.SQL("CREATE NAMED COLLECTION place AS url = 'http://127.0.0.1:1/', format = 'CSV'", "CREATE TABLE shop.a_link (id UInt32) ENGINE = URL(place)",
+		"CREATE TABLE shop.z_link (id UInt32) ENGINE = URL(place)")
 	e.Must("create", "b1")
-	e.SQL("DROP TABLE shop.a_link SYNC", "DROP NAMED COLLECTION place", "TRUNCATE TABLE shop.events")
-	require.Contains(t, e.Fail("restore", "b1").Stderr, "shop.a_link")
+	e.SQL("DROP TABLE shop.a_link SYNC", "DROP TABLE shop.z_link SYNC", "DROP NAMED COLLECTION place", "TRUNCATE TABLE shop.events")
+	require.Contains(t, e.Fail("restore", "b1").Stderr, "shop.a_link, shop.z_link")
 	e.RequireRows(want)
 }
 

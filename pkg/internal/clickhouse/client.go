@@ -37,6 +37,8 @@ type Client struct {
 	conn    driver.Conn
 	cfg     config.ClickHouse
 	version Version
+	// overrides go with every statement.
+	overrides []setting
 	// slots queues statements for a connection. The driver's own queue gives up after its dial timeout.
 	slots chan struct{}
 
@@ -99,7 +101,7 @@ func (c *Client) handshake(ctx context.Context) error {
 		return convertError(err, nil)
 	}
 	c.version = Version{Major: int(server.Version.Major), Minor: int(server.Version.Minor), Patch: int(server.Version.Patch)} //nolint:gosec // small numbers
-	return nil
+	return c.overrideProfile(ctx)
 }
 
 // unreachable reports whether waiting can cure the error. A TLS alert arrives as a net.OpError too, but is final.

@@ -2,6 +2,7 @@ package clickhouse
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"time"
 
@@ -40,6 +41,15 @@ func (m Mutation) ChangesRows() bool {
 		}
 	}
 	return true
+}
+
+// MutationVersion reads the id of a mutation, which is also its file in the table's folder. It is false for any other
+// name, and for the id of a Replicated table's mutation, which holds no version.
+func MutationVersion(id string) (int64, bool) {
+	rest, prefixed := strings.CutPrefix(id, "mutation_")
+	number, suffixed := strings.CutSuffix(rest, ".txt")
+	version, err := strconv.ParseInt(number, 10, 64)
+	return version, prefixed && suffixed && err == nil
 }
 
 // Mutations returns the mutations that the server remembers, finished ones too, of one table or, for the zero name,

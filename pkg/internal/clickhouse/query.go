@@ -3,6 +3,7 @@ package clickhouse
 import (
 	"context"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -88,10 +89,11 @@ func (c *Client) run(ctx context.Context, sql string, settings []setting, send f
 		event.Msg(abbreviate(redact(sql)))
 	}
 	values := driver.Settings{"log_queries": logQueries}
-	for _, s := range settings {
+	for _, s := range slices.Concat(c.overrides, settings) {
 		values[s.name] = s.value
 	}
-	bounded, cancel := context.WithTimeout(ctx, timeout(c.cfg))
+	deadline := time.Now().Add(timeout(c.cfg))
+	bounded, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	err := send(driver.Context(bounded, driver.WithSettings(values)))
 	switch {
@@ -99,7 +101,7 @@ func (c *Client) run(ctx context.Context, sql string, settings []setting, send f
 		return nil
 	case ctx.Err() != nil:
 		return errors.WithStack(context.Cause(ctx))
-	case bounded.Err() != nil:
+	case !time.Now().Before(deadline): // the driver puts it on the socket, which can notice before the context does
 		return errors.Errorf("ClickHouse did not answer within clickhouse.timeout (%s)", timeout(c.cfg))
 	}
 	return convertError(err, secretsIn(sql))

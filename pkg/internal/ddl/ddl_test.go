@@ -33,6 +33,7 @@ func TestReadsATable(t *testing.T) {
 		{"id", "UUID", ""}, {"n.a", "Array(Tuple(a UInt8, b String))", ""}, {"index", "UInt8", ""},
 		{"c", "String", "DEFAULT"}, {"al", "UInt8", "ALIAS"},
 	}, s.Columns())
+	assert.Equal(t, map[Auxiliary]string{{"index", "i"}: "id TYPE minmax GRANULARITY 1", {"projection", "p"}: "SELECT id ORDER BY d"}, s.Auxiliaries())
 }
 
 func TestReadsTheOldEngineSyntax(t *testing.T) {

@@ -90,7 +90,7 @@ func FuzzStatement(f *testing.F) {
 			return
 		}
 		_, _, _, _ = s.Columns(), s.PartitionKey(), s.PrimaryKey(), s.Setting("disk")
-		_, _, _ = s.References(nil), s.InsertsRows(), s.InnerTables("v", "")
+		_, _, _, _ = s.Auxiliaries(), s.References(nil), s.InsertsRows(), s.InnerTables("v", "")
 		require.Equal(t, s.String(), s.Map(Mapping{}).String())
 		out := s.Map(shopToCopy).WithVerb(Attach).WithUUID("u").OnCluster("c").WithEmpty().WithCluster("c").
 			WithReplica(Replica{"/p", "r"}).WithInnerUUIDs(func(string) string { return "" })

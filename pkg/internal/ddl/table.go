@@ -39,6 +39,32 @@ func (s *Statement) Columns() []Column {
 	return columns
 }
 
+// Auxiliary is a skipping index or a projection. A part holds its files under its name, and not its definition.
+type Auxiliary struct {
+	// Kind is "index" or "projection".
+	Kind, Name string
+}
+
+// Auxiliaries maps each to a spelling of its definition that serves only for comparing. It has no parentheses, which
+// versions print differently.
+func (s *Statement) Auxiliaries() map[Auxiliary]string {
+	found := map[Auxiliary]string{}
+	for _, item := range s.elements() {
+		kind := s.at(item.first)
+		if item.size() < 3 || !kind.is("INDEX") && !kind.is("PROJECTION") || !s.isTableProperty(item) {
+			continue
+		}
+		var words []string
+		for _, t := range s.tokens[item.first+2 : item.end] {
+			if !t.isSymbol("(") && !t.isSymbol(")") {
+				words = append(words, t.value)
+			}
+		}
+		found[Auxiliary{strings.ToLower(kind.value), s.at(item.first + 1).value}] = strings.Join(words, " ")
+	}
+	return found
+}
+
 // elements are the items of the column list.
 func (s *Statement) elements() []span {
 	end := s.definition.end

@@ -1,6 +1,7 @@
 package prune
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -86,9 +87,12 @@ func retainLocal(ctx context.Context, p *places.Places, when When, plan io.Write
 	backups := make([]candidate, len(inv.locals))
 	for i, e := range inv.locals {
 		backups[i] = candidate{name: e.Name, created: e.Created, state: stateOf(e.Meta), base: inv.neededLocalBase(e)}
-		if unfinished, err := inv.uploadUnfinished(e.Name); err != nil {
+		unfinished, journalErr := inv.uploadUnfinished(e.Name)
+		halved, markErr := inv.onlyCopyIsRemote(e.Name) // which outlasts a journal that was removed by hand
+		if err := cmp.Or(journalErr, markErr); err != nil {
 			return err
-		} else if unfinished {
+		}
+		if unfinished || halved {
 			backups[i].pinned = "its upload is unfinished"
 		}
 	}
