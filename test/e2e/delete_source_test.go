@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"clickhouse-backup/test/harness"
+	"clickhouse-backup/test/s3proxy"
 )
 
 func TestDeleteSourceSurvivesKill(t *testing.T) {
@@ -55,4 +56,28 @@ func TestDeleteSourceWithDamagedJournalKeepsTheOnlyCopy(t *testing.T) {
 	replaceLocalFile(t, e.Local("b1", "upload.journal"), func([]byte) []byte { return []byte("damaged") })
 	e.Exit(1, "upload", "--delete-source", "b1")
 	require.Equal(t, stored, e.Remote.Sizes("b1/shadow/"))
+}
+
+func TestVerifyKeepsTheSourceOfAnObjectThatTheStoreLost(t *testing.T) {
+	e := harness.New(t)
+	want := e.LoadShop(0)
+	e.Must("create", "b1")
+	e.Proxy.Add(s3proxy.Rule{Op: s3proxy.Head, Key: eventsData, Do: s3proxy.NotFound})
+	e.Exit(3, "upload", "--delete-source", "--verify", "b1")
+	localPath(e, "b1", "shadow/shop/events/default/1_*/checksums.txt")
+
+	e.Proxy.Heal()
+	e.Must("upload", "--delete-source", "--verify", "b1")
+	e.RequireTruth("b1")
+	requireRestores(e, "b1", want)
+}
+
+func TestDeleteSourceKilledAfterItsCommitFinishes(t *testing.T) {
+	e := harness.New(t)
+	want := e.LoadShop(0)
+	e.KillAt(s3proxy.Rule{Op: s3proxy.Delete, Key: `\.lock$`}, "create_remote", "--delete-source", "b1")
+	e.Must("create_remote", "--delete-source", "b1")
+	require.NoDirExists(t, e.Local("b1"))
+	e.RequireTruth("b1")
+	requireRestores(e, "b1", want)
 }

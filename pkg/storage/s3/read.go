@@ -4,14 +4,11 @@ import (
 	"context"
 	"net/http"
 	"net/url"
-	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/pkg/errors"
-	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/internal/objectstore"
 	"clickhouse-backup/pkg/internal/transfer"
@@ -25,7 +22,7 @@ func (s *service) Open(ctx context.Context, key string, offset, length int64) (t
 	}
 	out, err := s.client.GetObject(ctx, in)
 	if answerOf(err).code == "InvalidObjectState" {
-		if err := s.thaw(ctx, key); err != nil {
+		if err := s.thaw(ctx, key, err); err != nil {
 			return transfer.Stream{}, err
 		}
 		out, err = s.client.GetObject(ctx, in)
@@ -40,28 +37,6 @@ func (s *service) Open(ctx context.Context, key string, offset, length int64) (t
 		size = *out.ContentLength
 	}
 	return objectstore.StreamOf(out.Body, offset, size, aws.ToString(out.ContentRange), aws.ToString(out.ETag))
-}
-
-// thaw brings an object back from an archive class, and waits for it.
-func (s *service) thaw(ctx context.Context, key string) error {
-	const keptDays, longestPause, longestWait = 3, 5 * time.Minute, 72 * time.Hour
-	_, err := s.client.RestoreObject(ctx, &s3.RestoreObjectInput{
-		Bucket: s.bucket, Key: &key, RequestPayer: s.payer, RestoreRequest: &types.RestoreRequest{Days: new(int32(keptDays))},
-	})
-	if err != nil && answerOf(err).code != "RestoreAlreadyInProgress" {
-		return errors.WithMessage(s.translate(err), "it is in an archive class; restore it")
-	}
-	log.Warn().Msgf("%s is in an archive class; waiting for S3 to restore it, which takes hours", key)
-	for pause, start := time.Second, time.Now(); time.Since(start) < longestWait; pause = min(2*pause, longestPause) {
-		out, err := s.head(ctx, key)
-		if err != nil || !strings.Contains(aws.ToString(out.Restore), `ongoing-request="true"`) {
-			return s.translate(err)
-		}
-		if err := transfer.Idle(ctx, pause); err != nil {
-			return err
-		}
-	}
-	return transfer.Permanent(errors.Errorf("S3 has not restored it from its archive class within %s", longestWait))
 }
 
 func (s *service) head(ctx context.Context, key string) (*s3.HeadObjectOutput, error) {
