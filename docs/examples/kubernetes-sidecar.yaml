@@ -41,7 +41,7 @@ spec:
             - {name: API_CREATE_INTEGRATION_TABLES, value: "true"}
             - {name: REMOTE_STORAGE, value: s3}
             - {name: S3_BUCKET, value: my-backups}
-            - {name: S3_PATH, value: "backup/shard-{shard}"}
+            - {name: S3_PATH, value: "backup/shard-{shard}"} # the server must define the macro
             - {name: S3_ACL, value: ""}
             - {name: BACKUPS_TO_KEEP_LOCAL, value: "-1"}
             - {name: BACKUPS_TO_KEEP_REMOTE, value: "14"}

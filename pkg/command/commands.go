@@ -25,7 +25,9 @@ type command struct {
 	configless bool
 	// daemon commands run until they are stopped.
 	daemon bool
-	run    func(context.Context, *call) error
+	// boundsOwnStop exempts the command from stopGrace.
+	boundsOwnStop bool
+	run           func(context.Context, *call) error
 }
 
 // commands returns every command, in the order of the help text.

@@ -46,10 +46,15 @@ func runProcess(args []string, screen *console.Console) error {
 		adoptLogging(c.config)
 		adoptLimits(c.config)
 	}
-	if c.command.daemon { // it has its own limit on stopping, and may run several tasks at once
-		return runUntilSignal(progress.Observe(context.Background(), console.LogProgress), c.run, 0)
+	observer := screen.Bar
+	if c.command.daemon { // it may run several tasks at once, and a terminal has one last line
+		observer = console.LogProgress
 	}
-	return runUntilSignal(progress.Observe(context.Background(), screen.Bar), c.runReported, stopGrace)
+	grace := stopGrace
+	if c.command.boundsOwnStop {
+		grace = 0
+	}
+	return runUntilSignal(progress.Observe(context.Background(), observer), c.runReported, grace)
 }
 
 var logLevels = map[string]zerolog.Level{

@@ -23,7 +23,7 @@ func serverCommand() *command {
 		boolFlag(&verify, "watch-verify", "Verify each backup after its upload"),
 	})
 	return &command{
-		name: "server", summary: "Serve the REST API", daemon: true,
+		name: "server", summary: "Serve the REST API", daemon: true, boundsOwnStop: true,
 		details: "SIGHUP reloads the configuration. The flags other than --watch shape that watch.",
 		flags:   append([]cli.Flag{boolFlag(&watching, "watch", "Also run watch, for all tables")}, shaping...),
 		run: func(ctx context.Context, c *call) error {

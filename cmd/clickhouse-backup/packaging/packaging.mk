@@ -12,8 +12,8 @@ SOURCE_DATE_EPOCH ?= $(or $(shell git log -1 --format=%ct 2>/dev/null),315532800
 
 PACKAGING := cmd/clickhouse-backup/packaging
 STAGE     := $(DIST)/stage
-# These are pinned because the user's Go settings could change the binary.
-GO_RELEASE = GOFLAGS= GOAMD64=v1 GOARM64=v8.0 go build -trimpath \
+# These are pinned because the user's Go settings could change the binary. An empty GOFLAGS would yield to `go env -w`.
+GO_RELEASE = GOFLAGS=-mod=readonly GOAMD64=v1 GOARM64=v8.0 go build -trimpath \
 	-ldflags='$(LDFLAGS) -X clickhouse-backup/pkg/metadata.Version=$(VERSION)'
 
 # $(call install_share,DIR) writes the man page and the completions under DIR.
