@@ -45,6 +45,9 @@ type Source struct {
 	// SizeHint is an estimate that sizes buffers and chunks, or 0 if unknown.
 	// The content may be longer or shorter.
 	SizeHint int64
+	// Stable promises that Write gives the same bytes each time, at little cost.
+	// A store then need not keep what it has sent in case of a retry.
+	Stable bool
 	// IfAbsent asks for ErrExists if the key is taken. A store that cannot check
 	// atomically checks first and then writes.
 	IfAbsent bool

@@ -163,7 +163,9 @@ func (b *Budget) shrink(buffer *Buffer, keep int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for ; buffer.pooled > keep; buffer.pooled-- {
-		b.free = append(b.free, buffer.blocks[buffer.pooled-1])
+		if buffer.pooled > buffer.drained {
+			b.free = append(b.free, buffer.blocks[buffer.pooled-1])
+		}
 	}
 	buffer.blocks = slices.Delete(buffer.blocks, keep, len(buffer.blocks))
 	if b.overdrawn == buffer && buffer.pooled == keep {

@@ -14,8 +14,10 @@ type Buffer struct {
 	budget *Budget // nil for a buffer on the heap
 	blocks [][]byte
 	pooled int // how many leading blocks belong to the budget's region
-	writer bool
-	length int64
+	// drained is how many leading blocks are given back already.
+	drained int
+	writer  bool
+	length  int64
 
 	// An HTTP transport may still read a body after its request has failed. The
 	// lock keeps it from seeing blocks that already hold another object.
@@ -89,7 +91,7 @@ func (b *Buffer) Trim() {
 func (b *Buffer) ReadAt(p []byte, offset int64) (int, error) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	if b.released {
+	if b.released || offset < int64(b.drained)*blockSize {
 		return 0, errors.New("the request's buffer has been released")
 	}
 	read := 0

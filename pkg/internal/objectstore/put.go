@@ -1,9 +1,7 @@
 package objectstore
 
 import (
-	"context"
-	"crypto/md5" //nolint:gosec // the services ask for it, as a check against damage on the way
-	"io"
+	"context" //nolint:gosec // the services ask for it, as a check against damage on the way
 	"sync"
 	"time"
 
@@ -16,32 +14,7 @@ import (
 	"clickhouse-backup/pkg/storage"
 )
 
-const mebibyte = 1 << 20
-
-// Chunk is a piece of an object, in memory.
-type Chunk struct {
-	// Number counts from 1.
-	Number int
-	Offset int64
-	transfer.Checksum
-	// Whole is set on the last chunk, and covers the whole object.
-	Whole *transfer.Checksum
-
-	buffer *buffers.Buffer
-	policy *transfer.Policy
-}
-
-// Body returns the content for the request that ctx belongs to.
-func (c Chunk) Body(ctx context.Context) io.ReadSeeker { return c.policy.Body(ctx, c.buffer.Reader()) }
-
-// MD5 serves the services that check no CRC32C.
-func (c Chunk) MD5() ([]byte, error) {
-	sum := md5.New() //nolint:gosec // see the import
-	_, err := io.Copy(sum, c.buffer.Reader())
-	return sum.Sum(nil), errors.WithStack(err)
-}
-
-// Put implements storage.Store. The source is written once: a retry sends one chunk again from memory.
+// Put implements storage.Store. A retry sends one chunk again.
 func (s *Store) Put(ctx context.Context, key string, src storage.Source) (storage.Object, error) {
 	if err := transfer.CheckKey(key); err != nil {
 		return storage.Object{}, err
@@ -65,30 +38,6 @@ func (s *Store) Put(ctx context.Context, key string, src storage.Source) (storag
 	}
 	p.chunk.buffer.Release()
 	return p.whole.Object(key, time.Now()), err
-}
-
-// chunkSize picks the size of an object's chunks before its first byte, as some services want them equal.
-func (l Limits) chunkSize(hint, budget int64) int64 {
-	if hint <= budget/4 { // one request, in place of three or more
-		return max(l.ChunkSize, (hint+mebibyte-1)/mebibyte*mebibyte)
-	}
-	size := max(l.ChunkSize, min(hint/int64(max(l.WantedChunks, 1))+1, budget/4), hint/int64(l.steadyChunks())+1)
-	if size == l.ChunkSize {
-		return size
-	}
-	return (size + mebibyte - 1) / mebibyte * mebibyte
-}
-
-// steadyChunks leaves a fifth of the service's limit to content that outruns its hint.
-func (l Limits) steadyChunks() int { return l.MaxChunks / 5 * 4 }
-
-// sizeOf doubles the size ten times over that last fifth.
-func (l Limits) sizeOf(number int, first int64) int64 {
-	const largest = 4000 * mebibyte
-	if extra := number - l.steadyChunks(); extra > 0 {
-		return min(first<<min(1+(extra-1)/max(l.MaxChunks/50, 1), 10), max(first, largest))
-	}
-	return first
 }
 
 // put is the io.Writer that one source fills.
@@ -195,6 +144,8 @@ func (p *put) finish() error {
 	p.chunk.Whole = &whole
 	if p.upload == nil {
 		p.whole = whole
+		// Holding an object until the store answers would halve the bytes that the budget keeps in flight.
+		p.chunk.drains = p.src.Stable && p.store.limits.ReadsOnce
 		return p.settle(func(ctx context.Context) error { return p.store.service.Write(ctx, p.target, p.chunk) })
 	}
 	if err := p.send(); err != nil {
@@ -209,6 +160,26 @@ func (p *put) finish() error {
 	})
 }
 
+// refill writes the source again if a failed request has drained its only chunk. This time the chunk is kept.
+func (p *put) refill() error {
+	if !p.chunk.drains {
+		return nil
+	}
+	first := p.chunk
+	first.buffer.Release()
+	p.whole = transfer.Checksum{}
+	p.chunk = p.newChunk(1)
+	if err := p.src.Write(p); err != nil {
+		return err
+	}
+	if p.upload != nil || p.chunk.Checksum != first.Checksum {
+		return errors.Errorf("write %s: its content has changed since the first try", p.key)
+	}
+	p.chunk.buffer.Trim()
+	p.whole, p.chunk.Whole = first.Checksum, first.Whole
+	return nil
+}
+
 func (p *put) do(request func(context.Context) error) error {
 	return p.store.policy.Do(p.ctx, "write "+p.key, request)
 }
@@ -216,10 +187,10 @@ func (p *put) do(request func(context.Context) error) error {
 // settle makes the request that shows the object. A repeat of it may fail only because an earlier try worked.
 func (p *put) settle(request func(context.Context) error) error {
 	tries := 0
-	err := p.do(func(ctx context.Context) error {
+	err := p.store.policy.DoAfresh(p.ctx, "write "+p.key, func(ctx context.Context) error {
 		tries++
 		return request(ctx)
-	})
+	}, p.refill)
 	if tries > 1 && (errors.Is(err, storage.ErrExists) || errors.Is(err, ErrNoUpload)) && transfer.Holds(p.ctx, p.store, p.key, p.whole) {
 		return nil
 	}

@@ -59,6 +59,8 @@ type Limits struct {
 	// Writers and Readers bound the requests in flight for one object. With one writer, chunks arrive in order.
 	Writers, Readers      int
 	DeleteBatch, Deleters int
+	// ReadsOnce is set if Service.Write, as a rule, reads a chunk's Body in one pass.
+	ReadsOnce bool
 }
 
 // Store implements storage.Store, storage.Copier and storage.Aborter.

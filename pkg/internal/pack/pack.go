@@ -136,7 +136,7 @@ func (p *Packer) archive(ctx context.Context, key string, folders []Folder) (man
 		hint += int64(len(only)) * archive.HeaderSize
 	}
 	sent := &counter{task: p.Task}
-	return p.put(ctx, key, storage.Source{SizeHint: hint, Write: func(w io.Writer) error {
+	return p.put(ctx, key, storage.Source{SizeHint: hint, Stable: archive.IsPlain(key), Write: func(w io.Writer) error {
 		sent.rewind()
 		return p.Repo.Archiver.Write(w, key, p.Modified, func(add archive.AddFile) error {
 			for _, f := range folders {
@@ -196,7 +196,7 @@ func (p *Packer) loose(ctx context.Context, prefix string, f Folder) ([]manifest
 			return err
 		}
 		sent := &counter{task: p.Task}
-		entry, err := p.put(ctx, prefix+names[i], storage.Source{SizeHint: size, Write: func(w io.Writer) error {
+		entry, err := p.put(ctx, prefix+names[i], storage.Source{SizeHint: size, Stable: true, Write: func(w io.Writer) error {
 			file, size, err := dir.Open(names[i])
 			if err != nil {
 				return err

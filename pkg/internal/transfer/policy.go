@@ -68,6 +68,12 @@ func NewPolicy(cfg *config.General) (*Policy, error) {
 // The context that request gets ends if it stalls; see Watch. An error is
 // prefixed with what, such as "write b1/metadata.json".
 func (p *Policy) Do(ctx context.Context, what string, request func(ctx context.Context) error) error {
+	return p.DoAfresh(ctx, what, request, func() error { return nil })
+}
+
+// DoAfresh is Do for a request that uses up its input. renew runs before each repeat. It may wait for other
+// requests, since it is not counted among those in flight, and its error is final.
+func (p *Policy) DoAfresh(ctx context.Context, what string, request func(ctx context.Context) error, renew func() error) error {
 	tries := retrier{policy: p, what: what}
 	for {
 		watch, err := p.try(ctx, request)
@@ -76,6 +82,9 @@ func (p *Policy) Do(ctx context.Context, what string, request func(ctx context.C
 			return nil
 		}
 		if err := tries.pauseAfter(ctx, err); err != nil {
+			return err
+		}
+		if err := renew(); err != nil {
 			return err
 		}
 	}

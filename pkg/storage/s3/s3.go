@@ -68,6 +68,7 @@ func open(ctx context.Context, cfg config.S3, general *config.General, root stri
 	return objectstore.New(s, root, objectstore.Limits{
 		ChunkSize: max(cfg.ChunkSize, minChunk), MaxChunks: maxChunks, WantedChunks: cmp.Or(cfg.MaxPartsCount, maxChunks),
 		Writers: cfg.Concurrency, Readers: cfg.Concurrency, DeleteBatch: deleteBatch, Deleters: cfg.DeleteConcurrency,
+		ReadsOnce: s.algorithm() == types.ChecksumAlgorithmCrc32c, // for any other, the SDK may make a pass of its own
 	}, s.policy), nil
 }
 
