@@ -29,8 +29,8 @@ type store struct {
 
 var stores = map[string]store{
 	"gcs": {startGCS, 1000}, "azblob": {startAzure, 1000}, "cos": {startCOS, 1000}, "sftp": {startSFTP, 200},
-	"ftp":  {func(t *testing.T, _ *harness.Env) (string, []string) { return startFTP(t, false), nil }, 50},
-	"ftps": {func(t *testing.T, _ *harness.Env) (string, []string) { return startFTP(t, true), nil }, 5},
+	"ftp":  {func(t *testing.T, _ *harness.Env) (string, []string) { return startFTP(t, plainFTP), nil }, 50},
+	"ftps": {func(t *testing.T, _ *harness.Env) (string, []string) { return startFTP(t, implicitTLS), nil }, 5},
 }
 
 func startGCS(t *testing.T, _ *harness.Env) (string, []string) {
@@ -88,13 +88,21 @@ func startSFTP(t *testing.T, _ *harness.Env) (string, []string) {
 		port, me.Username, dir, bytes.TrimSpace(hostKey)), nil
 }
 
-func startFTP(t *testing.T, tls bool) string {
+// How vsftpd secures its connections.
+const (
+	plainFTP    = ""
+	implicitTLS = "implicit_ssl=YES\nrequire_ssl_reuse=NO\n"
+	explicitTLS = "force_anon_logins_ssl=YES\nforce_anon_data_ssl=YES\nrequire_ssl_reuse=YES\n"
+)
+
+func startFTP(t *testing.T, security string) string {
+	tls := security != plainFTP
 	dir, port := harness.TempDir(t), harness.FreePort(t)
 	text := "listen=YES\nlisten_address=127.0.0.1\nlisten_port=%d\nrun_as_launching_user=YES\nseccomp_sandbox=NO\nanonymous_enable=YES\nanon_root=%[2]s\n" +
 		"write_enable=YES\nanon_upload_enable=YES\nanon_mkdir_write_enable=YES\nanon_other_write_enable=YES\nanon_world_readable_only=NO\nmax_per_ip=0\n"
 	if tls {
 		run(t, "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost", "-keyout", dir+"/key.pem", "-out", dir+"/cert.pem")
-		text += "ssl_enable=YES\nimplicit_ssl=YES\nallow_anon_ssl=YES\nrequire_ssl_reuse=NO\nrsa_cert_file=%[2]s/cert.pem\nrsa_private_key_file=%[2]s/key.pem\n"
+		text += security + "ssl_enable=YES\nallow_anon_ssl=YES\nrsa_cert_file=%[2]s/cert.pem\nrsa_private_key_file=%[2]s/key.pem\n"
 	}
 	harness.StartDaemon(t, exec.CommandContext(context.Background(), "/usr/sbin/vsftpd", write(t, dir, "vsftpd.conf", text, port, dir)), port)
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "backup"), 0o750))

@@ -95,9 +95,9 @@ func customerKey(key string) (*blob.CPKInfo, error) {
 	if key == "" {
 		return nil, nil
 	}
-	raw, err := base64.StdEncoding.DecodeString(key)
-	if err != nil || len(raw) != 32 {
-		return nil, errors.New("azblob.sse_key must be 32 bytes in base64")
+	raw, err := objectstore.DecodeKey("azblob.sse_key", key)
+	if err != nil {
+		return nil, err
 	}
 	sum := sha256.Sum256(raw)
 	return &blob.CPKInfo{
@@ -122,7 +122,7 @@ func (s *service) translate(err error) error {
 	case err == nil:
 		return nil
 	case errors.As(err, &refusal):
-		return errors.WithMessage(storage.ErrForbidden, "Azure refuses this host's identity")
+		return signInError(refusal.RawResponse)
 	case !errors.As(err, &answer):
 		return transfer.NetworkError(err)
 	case s.absent(err), bloberror.HasCode(err, bloberror.BlobNotFound):
@@ -135,6 +135,18 @@ func (s *service) translate(err error) error {
 		return errors.New(answer.ErrorCode)
 	}
 	return transfer.StatusError(answer.StatusCode, answer.ErrorCode)
+}
+
+// signInError leaves a token service that is out of reach or busy to be tried again. answer is nil if it gave none.
+func signInError(answer *http.Response) error {
+	switch {
+	case answer == nil:
+		return errors.New("no token from Azure for this host's identity")
+	case answer.StatusCode == http.StatusTooManyRequests, answer.StatusCode >= http.StatusInternalServerError:
+		return transfer.StatusError(answer.StatusCode, "Azure's token service fails")
+	default:
+		return errors.WithMessagef(storage.ErrForbidden, "Azure refuses this host's identity (HTTP %d)", answer.StatusCode)
+	}
 }
 
 func value[T any](pointer *T) (v T) {

@@ -15,7 +15,7 @@ import (
 )
 
 func (s *service) Open(ctx context.Context, key string, offset, length int64) (transfer.Stream, error) {
-	if offset+length < 0 {
+	if offset+length < 0 { // no length, or one that overflows
 		length = 0
 	}
 	out, err := s.client.NewBlobClient(key).DownloadStream(ctx, &blob.DownloadStreamOptions{Range: blob.HTTPRange{Offset: offset, Count: max(length, 0)}, CPKInfo: s.key})

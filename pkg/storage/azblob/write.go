@@ -6,18 +6,15 @@ import (
 	"encoding/base64"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/streaming"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/bloberror"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blockblob"
-	"github.com/pkg/errors"
 
 	"clickhouse-backup/pkg/internal/objectstore"
 	"clickhouse-backup/pkg/internal/transfer"
-	"clickhouse-backup/pkg/storage"
 )
 
 func conditions(t objectstore.Target) *blob.AccessConditions {
@@ -98,36 +95,3 @@ func (b *blocks) Commit(ctx context.Context, _ transfer.Checksum) error {
 }
 
 func (s *service) Abort(context.Context, string, string) error { return nil }
-
-// Copy works inside one account, where the request's own credentials cover the source.
-func (s *service) Copy(ctx context.Context, t objectstore.Target, from objectstore.Service, fromKey string, _ int64) error {
-	source, ok := from.(*service)
-	if !ok || source.cfg.ServiceURL() != s.cfg.ServiceURL() || s.key != nil || source.key != nil {
-		return storage.ErrUnsupported
-	}
-	target := s.client.NewBlobClient(t.Key)
-	return s.policy.Do(ctx, "copy "+fromKey, func(ctx context.Context) error {
-		var status blob.CopyStatusType
-		err := s.inContainer(ctx, func() error {
-			started, err := target.StartCopyFromURL(ctx, source.client.NewBlobClient(fromKey).URL(), nil)
-			status = value(started.CopyStatus)
-			return err
-		})
-		for progress := ""; err == nil && status == blob.CopyStatusTypePending; {
-			select {
-			case <-time.After(time.Second / 2):
-			case <-ctx.Done():
-			}
-			var now blob.GetPropertiesResponse
-			now, err = target.GetProperties(ctx, nil)
-			if status, err = value(now.CopyStatus), s.translate(err); value(now.CopyProgress) != progress {
-				progress = value(now.CopyProgress)
-				transfer.WatchOf(ctx).Moved()
-			}
-		}
-		if err == nil && status != blob.CopyStatusTypeSuccess {
-			return errors.Errorf("the copy ended as %q", status)
-		}
-		return err
-	})
-}

@@ -110,6 +110,8 @@ func (c *connection) list() ([]*ftp.Entry, error) {
 		return nil, translate(err)
 	case strings.Contains(lastReply, "failed to open directory"): // vsftpd, with a code of success
 		return nil, forbidden(errors.New(lastReply))
+	case strings.Contains(lastReply, "Output truncated"): // Pure-FTPd, with a code of success
+		return nil, transfer.Permanent(errors.Errorf("the server cuts its listing short (%q): raise its limit, which is LimitRecursion in Pure-FTPd", lastReply))
 	case lines > len(found): // the library drops what it cannot parse
 		return nil, transfer.Permanent(errors.Errorf("%d lines of the server's listing are in an unknown format; ftp.debug shows them", lines-len(found)))
 	}

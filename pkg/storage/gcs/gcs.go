@@ -8,18 +8,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
-	"encoding/json"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
-	"time"
 
 	"github.com/pkg/errors"
 	"golang.org/x/oauth2"
-	"golang.org/x/oauth2/google"
 	"google.golang.org/api/googleapi"
-	"google.golang.org/api/impersonate"
 	"google.golang.org/api/option"
 	api "google.golang.org/api/storage/v1"
 
@@ -33,8 +28,7 @@ const (
 	// quantum divides the size of every chunk but the last.
 	quantum = 256 << 10
 	// maxChunks is no limit of the service's. It only keeps the chunks of a huge object few.
-	maxChunks  = 1_000_000
-	cloudScope = "https://www.googleapis.com/auth/cloud-platform"
+	maxChunks = 1_000_000
 )
 
 // service is one bucket.
@@ -80,12 +74,11 @@ func (s *service) connect(ctx context.Context) error {
 	s.base.MaxIdleConnsPerHost = max(s.base.MaxIdleConnsPerHost, s.cfg.ClientPoolSize)
 	s.http = objectstore.NewClient(s.base, s.cfg.Debug)
 	if !s.cfg.SkipCredentials {
-		// Tokens are renewed long after this call, so they get a client with a bound of its own.
-		tokens, err := s.tokens(context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, &http.Client{Timeout: time.Minute}))
+		tokens, err := tokenSource(ctx, s.cfg)
 		if err != nil {
 			return errors.Wrap(err, "no Google credentials (set gcs.credentials_file, or give this host a service account)")
 		}
-		s.http.Transport = &oauth2.Transport{Source: tokens, Base: s.http.Transport}
+		s.http.Transport = authorized{&oauth2.Transport{Source: tokens, Base: s.http.Transport}}
 	}
 	address, err := url.Parse(cmp.Or(s.cfg.Endpoint, "https://storage.googleapis.com"))
 	if err != nil || address.Host == "" {
@@ -99,42 +92,13 @@ func (s *service) connect(ctx context.Context) error {
 	return errors.WithStack(err)
 }
 
-func (s *service) tokens(ctx context.Context) (oauth2.TokenSource, error) {
-	key, err := []byte(s.cfg.CredentialsJSON), error(nil)
-	switch {
-	case len(key) > 0:
-	case s.cfg.CredentialsJSONEncoded != "":
-		key, err = base64.StdEncoding.DecodeString(s.cfg.CredentialsJSONEncoded)
-	case s.cfg.CredentialsFile != "":
-		key, err = os.ReadFile(s.cfg.CredentialsFile)
-	}
-	var credentials *google.Credentials
-	if err == nil && len(key) > 0 {
-		var kind struct{ Type google.CredentialsType }
-		if json.Unmarshal(key, &kind) != nil {
-			return nil, errors.New("the key is not JSON")
-		}
-		credentials, err = google.CredentialsFromJSONWithType(ctx, key, kind.Type, cloudScope)
-	} else if err == nil {
-		credentials, err = google.FindDefaultCredentials(ctx, cloudScope)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if s.cfg.SAEmail == "" {
-		return credentials.TokenSource, nil
-	}
-	return impersonate.CredentialsTokenSource(ctx, impersonate.CredentialsConfig{TargetPrincipal: s.cfg.SAEmail, Scopes: []string{cloudScope}},
-		option.WithTokenSource(credentials.TokenSource))
-}
-
 func keyHeaders(key string) (http.Header, error) {
 	if key == "" {
 		return nil, nil
 	}
-	raw, err := base64.StdEncoding.DecodeString(key)
-	if err != nil || len(raw) != 32 {
-		return nil, errors.New("gcs.encryption_key must be 32 bytes in base64")
+	raw, err := objectstore.DecodeKey("gcs.encryption_key", key)
+	if err != nil {
+		return nil, err
 	}
 	sum := sha256.Sum256(raw)
 	return http.Header{
@@ -160,7 +124,7 @@ func (s *service) translate(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.As(err, &refusal) && refusal.Response.StatusCode < http.StatusInternalServerError:
+	case errors.As(err, &refusal) && refusal.Response.StatusCode < http.StatusInternalServerError && refusal.Response.StatusCode != http.StatusTooManyRequests:
 		return errors.WithMessagef(storage.ErrForbidden, "Google refuses the credentials (%s)", refusal.Response.Status)
 	case !errors.As(err, &answer):
 		return transfer.NetworkError(err)
@@ -171,7 +135,7 @@ func (s *service) translate(err error) error {
 		return s.noBucket()
 	case answer.Code == http.StatusNotFound:
 		return storage.ErrNotFound
-	case answer.Code == http.StatusPreconditionFailed:
+	case answer.Code == http.StatusPreconditionFailed && !strings.Contains(explanation, "constraints/"): // an organization's policy answers so too
 		return storage.ErrExists
 	case strings.Contains(explanation, "CRC32C"): // damage on the way
 		return errors.New(explanation)

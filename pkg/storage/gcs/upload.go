@@ -25,7 +25,8 @@ func (s *service) Write(ctx context.Context, t objectstore.Target, c objectstore
 	o := s.newObject(t)
 	o.Crc32c = objectstore.EncodeCRC(c.CRC32C)
 	call := s.api.Objects.Insert(s.cfg.Bucket, o).Context(ctx).Media(c.Body(ctx), googleapi.ChunkSize(0), googleapi.ContentType(o.ContentType))
-	if maps.Copy(call.Header(), s.key); t.IfAbsent {
+	maps.Copy(call.Header(), s.key)
+	if t.IfAbsent {
 		call.IfGenerationMatch(0)
 	}
 	_, err := call.Do()

@@ -1,0 +1,16 @@
+package objectstore
+
+import (
+	"encoding/base64"
+
+	"github.com/pkg/errors"
+)
+
+// DecodeKey returns the customer's AES-256 key that a setting holds as text.
+func DecodeKey(setting, text string) ([]byte, error) {
+	key, err := base64.StdEncoding.DecodeString(text)
+	if err != nil || len(key) != 32 {
+		return nil, errors.Errorf("%s must be 32 bytes in base64", setting)
+	}
+	return key, nil
+}

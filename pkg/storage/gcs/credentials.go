@@ -1,0 +1,86 @@
+package gcs
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/pkg/errors"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/google"
+	"google.golang.org/api/impersonate"
+	"google.golang.org/api/option"
+
+	"clickhouse-backup/pkg/config"
+)
+
+const (
+	cloudScope = "https://www.googleapis.com/auth/cloud-platform"
+	// tokenTimeout bounds a request for a token, to which the libraries pass no context.
+	tokenTimeout = time.Minute
+)
+
+// tokenSource outlives ctx, since tokens are renewed for as long as the store is open.
+func tokenSource(ctx context.Context, cfg config.GCS) (oauth2.TokenSource, error) {
+	ctx = context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, &http.Client{Timeout: tokenTimeout})
+	credentials, err := findCredentials(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.SAEmail == "" {
+		return credentials.TokenSource, nil
+	}
+	client := &http.Client{Transport: &oauth2.Transport{Source: credentials.TokenSource}, Timeout: tokenTimeout}
+	return impersonate.CredentialsTokenSource(ctx, impersonate.CredentialsConfig{TargetPrincipal: cfg.SAEmail, Scopes: []string{cloudScope}},
+		option.WithHTTPClient(client))
+}
+
+func findCredentials(ctx context.Context, cfg config.GCS) (*google.Credentials, error) {
+	var key []byte
+	var err error
+	switch {
+	case cfg.CredentialsJSON != "":
+		key = []byte(cfg.CredentialsJSON)
+	case cfg.CredentialsJSONEncoded != "":
+		key, err = base64.StdEncoding.DecodeString(cfg.CredentialsJSONEncoded)
+	case cfg.CredentialsFile != "":
+		key, err = os.ReadFile(cfg.CredentialsFile)
+	default:
+		return google.FindDefaultCredentials(ctx, cloudScope)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var kind struct{ Type google.CredentialsType }
+	if json.Unmarshal(key, &kind) != nil {
+		return nil, errors.New("the key is not JSON")
+	}
+	return google.CredentialsFromJSONWithType(ctx, key, kind.Type, cloudScope)
+}
+
+// authorized lets a request be cancelled while it waits for a token.
+type authorized struct{ *oauth2.Transport }
+
+func (a authorized) RoundTrip(request *http.Request) (*http.Response, error) {
+	fetched := make(chan error, 1)
+	go func() {
+		_, err := a.Source.Token() // the source keeps it
+		fetched <- err
+	}()
+	var err error
+	select {
+	case err = <-fetched:
+	case <-request.Context().Done():
+		err = request.Context().Err()
+	}
+	if err == nil {
+		return a.Transport.RoundTrip(request)
+	}
+	if request.Body != nil {
+		_ = request.Body.Close() // nothing was sent
+	}
+	return nil, err
+}
