@@ -26,13 +26,18 @@ func (c *creator) captureEmbedded(ctx context.Context, plan *createPlan) (_ []*s
 	}
 	// The server saves an inner table's rows under the name of its view.
 	sources := slices.DeleteFunc(slices.Clone(plan.sources), isInner)
-	tables, err := c.nativeTables(ctx, plan.sources)
-	if c.meta.Tags = metadata.TagEmbedded; err != nil || len(tables) == 0 {
+	c.meta.Tags = metadata.TagEmbedded
+	before, err := c.readChanges(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tables, err := c.nativeTables(ctx, plan.sources, before)
+	if err != nil || len(tables) == 0 {
 		return sources, err
 	}
 	defer func() {
 		if err == nil {
-			err = c.confirmUnaltered(ctx, plan.sources)
+			err = c.confirmUnaltered(ctx, plan.sources, before)
 		}
 	}()
 	if c.cfg.ClickHouse.EmbeddedBackupDisk == "" {
@@ -60,23 +65,8 @@ func (c *creator) captureEmbedded(ctx context.Context, plan *createPlan) (_ []*s
 
 func isInner(s *source) bool { return strings.HasPrefix(s.doc.Table, ".inner") }
 
-// confirmUnaltered makes sure that the saved definitions are those under which the server wrote the data.
-func (c *creator) confirmUnaltered(ctx context.Context, sources []*source) error {
-	now, err := c.observe(ctx, changes{})
-	for _, s := range sources {
-		if current, exists := now.byName[s.doc.TableName]; exists && current.Query != s.live.Query {
-			return errors.Errorf("table %s was altered during create: run it again", s.doc.TableName)
-		}
-	}
-	return err
-}
-
 // nativeTables also lets unfinished changes finish, since RESTORE would lose them.
-func (c *creator) nativeTables(ctx context.Context, sources []*source) ([]clickhouse.NativeTable, error) {
-	now, err := c.readChanges(ctx)
-	if err != nil {
-		return nil, err
-	}
+func (c *creator) nativeTables(ctx context.Context, sources []*source, now changes) (_ []clickhouse.NativeTable, err error) {
 	var tables []clickhouse.NativeTable
 	for _, s := range sources {
 		table := clickhouse.NativeTable{Name: s.doc.TableName}

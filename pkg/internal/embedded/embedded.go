@@ -73,6 +73,9 @@ func InStore(ctx context.Context, p *places.Places, backup string) (clickhouse.D
 		return inBucket("https://storage.googleapis.com/"+cfg.GCS.Bucket, folder, cfg.GCS.EmbeddedAccessKey, cfg.GCS.EmbeddedSecretKey), nil
 	case "azblob":
 		az := cfg.AzureBlob
+		if az.AccountKey == "" {
+			return clickhouse.Destination{}, errors.New("ClickHouse needs azblob.account_key to reach the container: set it, or clickhouse.embedded_backup_disk")
+		}
 		return clickhouse.Destination{Engine: "AzureBlobStorage", Args: []string{az.ServiceURL(), az.Container, folder, az.AccountName, az.AccountKey}}, nil
 	}
 	return clickhouse.Destination{}, errors.Errorf("ClickHouse cannot write to remote_storage %s: set clickhouse.embedded_backup_disk", cfg.General.RemoteStorage)
