@@ -44,6 +44,9 @@ type CreateOptions struct {
 	Resume bool
 	// DryRun, if set, is given the plan, and nothing is changed.
 	DryRun io.Writer
+
+	// forUpload is set by create_remote.
+	forUpload bool
 }
 
 func (o CreateOptions) wantsTables() bool {

@@ -7,8 +7,10 @@ import (
 	"sync/atomic"
 
 	"github.com/pkg/errors"
+	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/internal/clickhouse"
+	"clickhouse-backup/pkg/internal/crypt"
 	"clickhouse-backup/pkg/internal/custom"
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
@@ -56,6 +58,13 @@ func (c *creator) copyObjects(ctx context.Context, sources []*source) error {
 	sources = slices.DeleteFunc(slices.Clone(sources), func(s *source) bool { return s.freeze == "" })
 	if len(sources) == 0 {
 		return nil
+	}
+	if crypt.NewKeyring(c.cfg.Encryption).Enabled() {
+		table := sources[0].doc.TableName
+		if c.opts.forUpload {
+			return errors.Errorf("table %s is on an object disk, and its data would stay readable in the bucket: leave the table out, or turn encryption off", table)
+		}
+		log.Warn().Msgf("table %s is on an object disk, so its data is copied to object_disk_path without encryption, and upload will refuse it", table)
 	}
 	objects, err := c.openObjectStore(ctx)
 	if err != nil {

@@ -100,6 +100,7 @@ func createForUpload(ctx context.Context, p *places.Places, b *local.Backup, opt
 			return err
 		}
 	}
+	opts.forUpload = true
 	if _, err := create(ctx, p, opts.CreateOptions); err != nil || opts.DryRun != nil {
 		return err
 	}

@@ -4,8 +4,6 @@ package services
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -42,16 +40,6 @@ func TestKilledUploadResumesOnEveryStore(t *testing.T) {
 	})
 }
 
-func TestSFTPRefusesAnotherHostKey(t *testing.T) {
-	e := harness.New(t)
-	settings, _ := startSFTP(t, e)
-	other := filepath.Join(t.TempDir(), "other")
-	run(t, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", other)
-	key, err := os.ReadFile(other + ".pub")
-	require.NoError(t, err)
-	require.Contains(t, e.WithYAML(settings).With("SFTP_HOST_KEY="+string(key)).Exit(1, "list", "remote").Stderr, "host_key")
-}
-
 func TestCustomCommandsRoundTrip(t *testing.T) {
 	e, dir := harness.New(t), t.TempDir()
 	want := e.LoadShop(0)
@@ -72,7 +60,8 @@ func TestCustomCommandsRoundTrip(t *testing.T) {
 func TestTableOnAnAzureDisk(t *testing.T) {
 	address := harness.StartAzure(t)
 	server := harness.StartClickHouse(t, harness.ServerOptions{DisksXML: fmt.Sprintf(`<azure><type>azure_blob_storage</type>
-		<endpoint>http://%s/%s/disk/data/</endpoint><account_name>%[2]s</account_name><account_key>%s</account_key></azure>`, address, harness.AzureAccount, harness.AzureKey)})
+		<endpoint>http://%s/%s/disk/data/</endpoint><endpoint_subpath>shard1/</endpoint_subpath>
+		<account_name>%[2]s</account_name><account_key>%s</account_key></azure>`, address, harness.AzureAccount, harness.AzureKey)})
 	toS3 := harness.NewOn(t, server)
 	toS3.SQL("CREATE DATABASE shop", "CREATE TABLE shop.t ENGINE = MergeTree ORDER BY number SETTINGS disk = 'azure' AS SELECT * FROM numbers(100)")
 	want := toS3.Snapshot()

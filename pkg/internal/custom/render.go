@@ -28,11 +28,8 @@ var (
 
 // render returns the program and arguments that the template text stands for.
 func render(cfg *config.Config, key, text string, r Request) ([]string, error) {
-	given := append([]string{r.Name, r.DiffFrom, r.DiffFromRemote, r.Tables}, r.Partitions...)
-	for i, value := range given {
-		if strings.ContainsFunc(value, veiled) || (i < 4 && strings.HasPrefix(value, "-")) {
-			return nil, errors.Errorf("%s: %q cannot be passed to a command as a name", key, value)
-		}
+	if err := r.check(); err != nil {
+		return nil, errors.WithMessage(err, key)
 	}
 	parsed, err := template.New(key).Option("missingkey=error").Parse(text)
 	if err != nil {
@@ -56,6 +53,17 @@ func render(cfg *config.Config, key, text string, r Request) ([]string, error) {
 		args[i] = strings.Map(uncover, arg)
 	}
 	return args, nil
+}
+
+// check refuses a name that a program would take for a flag, and any value that looks veiled already.
+func (r Request) check() error {
+	names := []string{r.Name, r.DiffFrom, r.DiffFromRemote, r.Tables}
+	for _, value := range slices.Concat(names, r.Partitions) {
+		if strings.ContainsFunc(value, veiled) || strings.HasPrefix(value, "-") && slices.Contains(names, value) {
+			return errors.Errorf("%q cannot be passed to a command as a name", value)
+		}
+	}
+	return nil
 }
 
 // scripts returns the arguments that a shell is going to read as code.

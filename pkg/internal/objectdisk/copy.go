@@ -18,9 +18,20 @@ import (
 	"clickhouse-backup/pkg/storage"
 )
 
+// move is the copy of one object between a disk's bucket and a backup.
+type move struct {
+	from, to string
+	size     int64
+}
+
+// blobKey is where a backup keeps an object of a pointer.
+func blobKey(backup, disk string, p pointer, object blob) string {
+	return layout.Prefix(backup) + layout.Blob(disk, p.shortKey(object.Key))
+}
+
 // copy streams only where the user allows it, or where the two stores are of kinds that can never copy to each other.
-func (d *Disks) copy(ctx context.Context, to storage.Store, key string, from storage.Store, fromKey string, size int64) error {
-	_, err := transfer.Copy(ctx, to, key, from, fromKey, size, func(refusal error) bool {
+func (d *Disks) copy(ctx context.Context, to, from storage.Store, m move) error {
+	_, err := transfer.Copy(ctx, to, m.to, from, m.from, m.size, func(refusal error) bool {
 		may := errors.Is(refusal, storage.ErrUnsupported) || d.cfg.General.AllowObjectDiskStreaming
 		if may {
 			d.streaming.Do(func() {
@@ -41,15 +52,11 @@ func (d *Disks) Save(ctx context.Context, disk, dir string, objects storage.Stor
 	if err != nil {
 		return 0, err
 	}
-	type move struct {
-		Blob
-		from string
-	}
 	var moves []move
-	err = eachPointer(dir, nil, func(_ string, p Pointer) error {
+	err = eachPointer(dir, nil, func(_ string, p pointer) error {
 		for _, object := range p.Objects {
 			if object.Size > 0 {
-				moves = append(moves, move{Blob{p.shortKey(object.Key), object.Size}, source.fullKey(p, object.Key)})
+				moves = append(moves, move{from: source.fullKey(p, object.Key), to: blobKey(backup, disk, p, object), size: object.Size})
 				size += object.Size
 			}
 		}
@@ -59,12 +66,12 @@ func (d *Disks) Save(ctx context.Context, disk, dir string, objects storage.Stor
 		return 0, err
 	}
 	return size, d.Copies.Run(ctx, len(moves), func(ctx context.Context, i int) error {
-		defer task.Add(moves[i].Size)
-		return d.copy(ctx, objects, layout.Prefix(backup)+layout.Blob(disk, moves[i].Key), source.Store, moves[i].from, moves[i].Size)
+		defer task.Add(moves[i].size)
+		return d.copy(ctx, objects, source.Store, moves[i])
 	})
 }
 
-func (b *bucket) fullKey(p Pointer, key string) string {
+func (b *bucket) fullKey(p pointer, key string) string {
 	if p.absolute() {
 		return strings.TrimPrefix(key, "/")
 	}
@@ -89,30 +96,28 @@ func (d *Disks) Restore(ctx context.Context, src Source, disk, dst string, owner
 	if err != nil {
 		return err
 	}
-	var from []Blob
-	var keys []string
-	err = eachPointer(src.Dir, src.SkipFolder, func(name string, p Pointer) error {
+	var moves []move
+	err = eachPointer(src.Dir, src.SkipFolder, func(name string, p pointer) error {
 		if slices.Contains(src.SkipFiles, name) {
 			return nil
 		}
 		for i, object := range p.Objects {
-			from = append(from, Blob{p.shortKey(object.Key), object.Size})
 			if p.Objects[i].Key = newKey(); p.absolute() {
 				p.Objects[i].Key = target.prefix + p.Objects[i].Key
 			}
-			keys = append(keys, target.fullKey(p, p.Objects[i].Key))
+			moves = append(moves, move{from: blobKey(src.Backup, src.Disk, p, object), to: target.fullKey(p, p.Objects[i].Key), size: object.Size})
 		}
 		return writePointer(filepath.Join(dst, name), p, owner)
 	})
 	if err != nil {
 		return err
 	}
-	return d.Copies.Run(ctx, len(keys), func(ctx context.Context, i int) error {
-		if from[i].Size == 0 {
-			_, err := target.Put(ctx, keys[i], storage.Bytes(nil))
+	return d.Copies.Run(ctx, len(moves), func(ctx context.Context, i int) error {
+		if moves[i].size == 0 {
+			_, err := target.Put(ctx, moves[i].to, storage.Bytes(nil))
 			return err
 		}
-		return d.copy(ctx, target.Store, keys[i], src.Objects, layout.Prefix(src.Backup)+layout.Blob(src.Disk, from[i].Key), from[i].Size)
+		return d.copy(ctx, target.Store, src.Objects, moves[i])
 	})
 }
 
@@ -122,17 +127,23 @@ func (d *Disks) Discard(ctx context.Context, disk, dir string) error {
 	if err != nil {
 		return err
 	}
+	names, err := fsutil.Files(dir, nil)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
 	var keys []string
-	err = eachPointer(dir, nil, func(_ string, p Pointer) error {
+	for _, name := range names {
+		p, err := readPointer(filepath.Join(dir, name))
+		if errors.Is(err, errNoPointer) {
+			continue // a killed restore was writing it, and had copied no object yet
+		} else if err != nil {
+			return err
+		}
 		for _, object := range p.Objects {
 			keys = append(keys, target.fullKey(p, object.Key))
 		}
-		return nil
-	})
-	if err == nil {
-		err = target.Delete(ctx, keys...)
 	}
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := target.Delete(ctx, keys...); err != nil {
 		return err
 	}
 	return errors.WithStack(os.RemoveAll(dir))

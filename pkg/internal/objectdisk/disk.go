@@ -1,13 +1,7 @@
 package objectdisk
 
 import (
-	"cmp"
 	"context"
-	"encoding/xml"
-	"net/url"
-	"reflect"
-	"regexp"
-	"slices"
 	"strings"
 	"sync"
 
@@ -17,41 +11,9 @@ import (
 	"clickhouse-backup/pkg/internal/ddl"
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/pool"
-	"clickhouse-backup/pkg/internal/serverconfig"
 	"clickhouse-backup/pkg/internal/stores"
 	"clickhouse-backup/pkg/storage"
 )
-
-// diskConfig is one disk of the server's storage_configuration.
-type diskConfig struct {
-	XMLName xml.Name
-	// Below is the disk that a cache or an encrypted disk wraps.
-	Below      serverconfig.Text `xml:"disk"`
-	Type       serverconfig.Text `xml:"type"`
-	ObjectType serverconfig.Text `xml:"object_storage_type"`
-	Endpoint   serverconfig.Text `xml:"endpoint"`
-
-	Subpath      serverconfig.Text `xml:"endpoint_subpath"`
-	Region       serverconfig.Text `xml:"region"`
-	AccessKey    serverconfig.Text `xml:"access_key_id"`
-	SecretKey    serverconfig.Text `xml:"secret_access_key"`
-	StorageClass serverconfig.Text `xml:"s3_storage_class"`
-	CustomerKey  serverconfig.Text `xml:"server_side_encryption_customer_key_base64"`
-	KMSKey       serverconfig.Text `xml:"server_side_encryption_kms_key_id"`
-	KMSContext   serverconfig.Text `xml:"server_side_encryption_kms_encryption_context"`
-
-	AccountURL     serverconfig.Text `xml:"storage_account_url"`
-	Container      serverconfig.Text `xml:"container_name"`
-	AccountName    serverconfig.Text `xml:"account_name"`
-	AccountKey     serverconfig.Text `xml:"account_key"`
-	ConnectionText serverconfig.Text `xml:"connection_string"`
-}
-
-type storageConfig struct {
-	Disks struct {
-		All []diskConfig `xml:",any"`
-	} `xml:"storage_configuration>disks"`
-}
 
 // bucket is where a disk keeps its objects.
 type bucket struct {
@@ -70,14 +32,14 @@ type Disks struct {
 
 	mu      sync.Mutex
 	buckets map[string]*bucket
-	// inline are the disks that only tables define.
-	inline    map[string]diskConfig
+	// inline holds the arguments of the disks that only tables define.
+	inline    map[string]map[string]string
 	streaming sync.Once
 }
 
 // NewDisks is given the server's data folder, and the function that replaces its macros.
 func NewDisks(cfg *config.Config, dataDir string, expand func(context.Context, string) (string, error)) *Disks {
-	return &Disks{cfg: cfg, dataDir: dataDir, expand: expand, buckets: map[string]*bucket{}, inline: map[string]diskConfig{},
+	return &Disks{cfg: cfg, dataDir: dataDir, expand: expand, buckets: map[string]*bucket{}, inline: map[string]map[string]string{},
 		Copies: pool.NewSlots(cfg.General.ObjectDiskServerSideCopyConcurrency)}
 }
 
@@ -93,17 +55,9 @@ func (d *Disks) Close() (err error) {
 func (d *Disks) Learn(disk, statement string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if _, known := d.inline[disk]; known || d.buckets[disk] != nil {
-		return
+	if d.inline[disk] == nil && d.buckets[disk] == nil {
+		d.inline[disk] = ddl.DiskArguments(statement)
 	}
-	var config diskConfig
-	arguments, fields := ddl.DiskArguments(statement), reflect.ValueOf(&config).Elem()
-	for i := range fields.NumField() { // the arguments have the names of the elements
-		if value, given := arguments[fields.Type().Field(i).Tag.Get("xml")]; given && fields.Field(i).Kind() == reflect.String {
-			fields.Field(i).SetString(value)
-		}
-	}
-	d.inline[disk] = config
 }
 
 // Check reports why the bucket of a disk cannot be used, as far as that shows without a request.
@@ -126,37 +80,33 @@ func (d *Disks) bucket(ctx context.Context, disk string) (*bucket, error) {
 }
 
 func (d *Disks) open(ctx context.Context, name string) (*bucket, error) {
-	server, err := serverconfig.Read[storageConfig](d.dataDir, d.cfg.ClickHouse.ConfigDir)
+	disks, err := readDisks(d.dataDir, d.cfg.ClickHouse.ConfigDir)
 	if err != nil {
 		return nil, err
 	}
-	disk := d.inline[name]
-	name = cmp.Or(string(disk.Below), name)
-	for range len(server.Disks.All) {
-		if i := slices.IndexFunc(server.Disks.All, func(c diskConfig) bool { return c.XMLName.Local == name }); i >= 0 {
-			disk = server.Disks.All[i]
-			name = string(disk.Below)
-		}
+	if disks[name] == nil {
+		disks[name] = d.inline[name]
 	}
-	endpoint, err := d.expand(ctx, string(disk.Endpoint))
-	if err != nil {
+	disk := disks.innermost(name)
+	if disk.endpoint, err = d.expand(ctx, disk.endpoint); err != nil {
+		return nil, err
+	}
+	if disk.subpath, err = d.expand(ctx, disk.subpath); err != nil {
 		return nil, err
 	}
 	cfg, b, root := *d.cfg, &bucket{}, ""
-	switch kind := strings.ToLower(string(cmp.Or(disk.ObjectType, disk.Type))); kind {
+	switch disk.kind {
 	case "s3":
-		subpath, expandErr := d.expand(ctx, string(disk.Subpath))
 		cfg.General.RemoteStorage = "s3"
-		cfg.S3, b.prefix, err = s3Settings(d.cfg.S3, disk, strings.TrimSuffix(endpoint, "/")+"/"+subpath)
-		err = fsutil.First(expandErr, err)
+		cfg.S3, b.prefix, err = s3Settings(d.cfg.S3, disk)
 	case "azure", "azure_blob_storage":
 		cfg.General.RemoteStorage = "azblob"
 		// Here even the full keys of a pointer leave out the endpoint's folder.
-		cfg.AzureBlob, root, err = azureSettings(d.cfg.AzureBlob, disk, endpoint)
+		cfg.AzureBlob, root, err = azureSettings(d.cfg.AzureBlob, disk)
 	case "":
 		err = errors.New("it is neither in the server's storage_configuration nor in the table's definition: check clickhouse.config_dir, or skip it with skip_disks")
 	default:
-		err = errors.Errorf("its type %s is not supported: skip it with skip_disks, or use use_embedded_backup_restore", kind)
+		err = errors.Errorf("its type %s is not supported: skip it with skip_disks, or use use_embedded_backup_restore", disk.kind)
 	}
 	if err != nil {
 		return nil, err
@@ -166,62 +116,4 @@ func (d *Disks) open(ctx context.Context, name string) (*bucket, error) {
 	}
 	b.Store, err = stores.Open(ctx, &cfg, stores.Options{Path: root})
 	return b, err
-}
-
-var (
-	// virtualHost is the server's own rule for an address that starts with the bucket.
-	virtualHost = regexp.MustCompile(`^(.+)\.((?:s3express[\-a-z0-9]+|s3|cos|obs|oss|eos)[.\-][a-z0-9\-.:]+)$`)
-	awsRegion   = regexp.MustCompile(`^s3[.\-](?:dualstack\.)?([a-z]+-[a-z\-]+-\d+)\.amazonaws\.com`)
-)
-
-// s3Settings takes from the backup's own settings only how to connect.
-func s3Settings(own config.S3, disk diskConfig, endpoint string) (_ config.S3, prefix string, _ error) {
-	address, err := url.Parse(endpoint)
-	if err != nil || address.Host == "" {
-		return own, "", errors.New("its endpoint is not an address")
-	}
-	s := config.S3{
-		AccessKey: string(disk.AccessKey), SecretKey: string(disk.SecretKey), StorageClass: string(disk.StorageClass),
-		SSECustomerKey: string(disk.CustomerKey), SSEKMSKeyID: string(disk.KMSKey), SSEKMSEncryptionContext: string(disk.KMSContext),
-		DisableCertVerification: own.DisableCertVerification, Concurrency: own.Concurrency, DeleteConcurrency: own.DeleteConcurrency, Debug: own.Debug,
-	}
-	if disk.KMSKey != "" {
-		s.SSE = "aws:kms"
-	}
-	host := address.Host
-	if match := virtualHost.FindStringSubmatch(host); match != nil {
-		s.Bucket, host, prefix = match[1], match[2], address.Path
-	} else {
-		s.Bucket, prefix, _ = strings.Cut(strings.TrimPrefix(address.Path, "/"), "/")
-		s.ForcePathStyle = true
-	}
-	s.Endpoint, s.Region = address.Scheme+"://"+host, cmp.Or(string(disk.Region), own.Region)
-	if match := awsRegion.FindStringSubmatch(host); match != nil {
-		s.Region = match[1]
-	}
-	return s, prefix, nil
-}
-
-func azureSettings(own config.AzureBlob, disk diskConfig, endpoint string) (_ config.AzureBlob, prefix string, _ error) {
-	address, err := url.Parse(cmp.Or(endpoint, string(disk.AccountURL)))
-	if err != nil || address.Host == "" || disk.ConnectionText != "" {
-		return own, "", errors.New("it needs an endpoint or a storage_account_url, and no connection_string")
-	}
-	s := config.AzureBlob{
-		EndpointSchema: address.Scheme, AccountName: string(disk.AccountName), AccountKey: string(disk.AccountKey), SAS: address.RawQuery,
-		Container: string(disk.Container), AssumeContainerExists: true,
-		BufferCount: own.BufferCount, MaxPartsCount: own.MaxPartsCount, Timeout: own.Timeout, DeleteConcurrency: own.DeleteConcurrency, Debug: own.Debug,
-	}
-	s.UseManagedIdentity = s.AccountKey == "" && s.SAS == ""
-	path := strings.Trim(address.Path, "/")
-	if account, suffix, hosted := strings.Cut(address.Host, ".blob."); hosted {
-		s.AccountName, s.EndpointSuffix = account, suffix
-	} else {
-		s.AccountName, path, _ = strings.Cut(path, "/")
-		s.EndpointSuffix = address.Host
-	}
-	if endpoint != "" {
-		s.Container, prefix, _ = strings.Cut(path, "/")
-	}
-	return s, prefix, nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 	"path"
+	"slices"
+	"strings"
 	"sync"
 
 	"clickhouse-backup/pkg/internal/layout"
@@ -20,40 +22,68 @@ func Entries(b *local.Backup, table metadata.TableName, f metadata.Folder) ([]ma
 	if err != nil {
 		return nil, err
 	}
-	blobs, err := PartBlobs(dir)
-	return EntriesOf(f.Disk, blobs), err
+	var blobs []blob
+	err = eachPointer(dir, nil, func(_ string, p pointer) error {
+		blobs = append(blobs, p.blobs()...)
+		return nil
+	})
+	return entriesOf(f.Disk, blobs), err
 }
 
-// EntriesOf gives the blobs of a disk their keys in a backup.
-func EntriesOf(disk string, blobs []Blob) []manifest.Entry {
+// entriesOf gives the blobs of a disk their keys in a backup, each once and in order.
+func entriesOf(disk string, blobs []blob) []manifest.Entry {
+	slices.SortFunc(blobs, func(a, b blob) int { return strings.Compare(a.Key, b.Key) })
+	blobs = slices.Compact(blobs)
 	entries := make([]manifest.Entry, len(blobs))
-	for i, blob := range blobs {
-		entries[i] = manifest.Entry{Key: layout.Blob(disk, blob.Key), Size: blob.Size}
+	for i, object := range blobs {
+		entries[i] = manifest.Entry{Key: layout.Blob(disk, object.Key), Size: object.Size}
 	}
 	return entries
 }
 
-// collector gathers the blobs of a remote batch's parts as their pointers are read.
-type collector struct {
-	mu    sync.Mutex
-	blobs map[int][]Blob
+// Stored returns the objects of each of a batch's folders: from an exact manifest, or else by reading the pointers.
+func Stored(ctx context.Context, batch remote.Batch) ([][]manifest.Entry, error) {
+	if !batch.Owner.Exact {
+		return readStored(ctx, batch)
+	}
+	entries := make([][]manifest.Entry, len(batch.Folders))
+	for i, f := range batch.Folders {
+		err := batch.Owner.Manifest.EachBlob(layout.ForTable(batch.Table).Part(batch.Disk, f.Name), func(e manifest.Entry) error {
+			entries[i] = append(entries[i], e)
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
 }
 
-// Sink is a remote.Sink.
-func (c *collector) Sink(folder int, name string) (io.WriteCloser, error) {
-	return &pointerSink{all: c, folder: folder, name: name}, nil
+func readStored(ctx context.Context, batch remote.Batch) ([][]manifest.Entry, error) {
+	var mu sync.Mutex
+	blobs := make([][]blob, len(batch.Folders))
+	err := batch.Read(ctx, true, func(folder int, name string) (io.WriteCloser, error) {
+		return &pointerSink{name: name, found: func(p pointer) {
+			mu.Lock()
+			defer mu.Unlock()
+			blobs[folder] = append(blobs[folder], p.blobs()...)
+		}}, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	entries := make([][]manifest.Entry, len(blobs))
+	for i := range blobs {
+		entries[i] = entriesOf(batch.Disk, blobs[i])
+	}
+	return entries, nil
 }
 
-// Entries returns the objects of the ith folder, which lies on disk.
-func (c *collector) Entries(i int, disk string) []manifest.Entry {
-	return EntriesOf(disk, sortedBlobs(c.blobs[i]))
-}
-
+// pointerSink takes the content of one file of a part, and reads it as a pointer when it is closed.
 type pointerSink struct {
-	all    *collector
-	folder int
-	name   string
-	data   []byte
+	name  string
+	found func(pointer)
+	data  []byte
 }
 
 func (s *pointerSink) Write(p []byte) (int, error) {
@@ -67,40 +97,10 @@ func (s *pointerSink) Close() error {
 	if path.Base(s.name) == layout.FrozenMetadata {
 		return nil
 	}
-	p, err := ParsePointer(s.data)
+	p, err := parsePointer(s.data)
 	if err != nil {
 		return remote.Damaged("%s: %v", s.name, err)
 	}
-	c := s.all
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.blobs == nil {
-		c.blobs = map[int][]Blob{}
-	}
-	c.blobs[s.folder] = append(c.blobs[s.folder], p.Blobs()...)
+	s.found(p)
 	return nil
-}
-
-// Stored returns the objects of each of a batch's folders: from an exact manifest, or else by reading the pointers.
-func Stored(ctx context.Context, batch remote.Batch) ([][]manifest.Entry, error) {
-	entries := make([][]manifest.Entry, len(batch.Folders))
-	var c collector
-	if !batch.Owner.Exact {
-		if err := batch.Read(ctx, true, c.Sink); err != nil {
-			return nil, err
-		}
-	}
-	for i, f := range batch.Folders {
-		if entries[i] = c.Entries(i, batch.Disk); !batch.Owner.Exact {
-			continue
-		}
-		err := batch.Owner.Manifest.EachBlob(layout.ForTable(batch.Table).Part(batch.Disk, f.Name), func(e manifest.Entry) error {
-			entries[i] = append(entries[i], e)
-			return nil
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return entries, nil
 }

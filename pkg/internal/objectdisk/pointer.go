@@ -11,7 +11,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -19,7 +18,6 @@ import (
 
 	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
-	"clickhouse-backup/pkg/metadata"
 )
 
 // The versions of a pointer. Those between the first and the last hold keys relative to the disk's prefix.
@@ -33,43 +31,44 @@ const (
 // maxPointerSize allows for a file that was appended to some 200,000 times.
 const maxPointerSize = 16 << 20
 
-// Blob is one object of a file.
-type Blob struct {
-	// Key is the short key: the object's place in a backup is layout.Blob(disk, Key).
+var errNoPointer = errors.New("it is not an object-disk pointer of version 1 to 5")
+
+// blob is one object of a file.
+type blob struct {
 	Key  string
 	Size int64
 }
 
-// Pointer is the content of a file on an object disk, less its reference count and read-only flag.
-type Pointer struct {
+// pointer is the content of a file on an object disk, less its reference count and read-only flag.
+type pointer struct {
 	Version int
 	// Objects hold the file's bytes in order. Their keys are as the pointer has them.
-	Objects []Blob
+	Objects []blob
 	inline  string // still escaped
 }
 
-// ParsePointer reads a pointer of any version.
-func ParsePointer(data []byte) (Pointer, error) {
+// parsePointer reads a pointer of any version.
+func parsePointer(data []byte) (pointer, error) {
 	lines := strings.Split(string(data), "\n")
 	version, err := strconv.Atoi(lines[0])
 	if err != nil || version < versionAbsolute || version > versionFullKey || len(lines) < 2 {
-		return Pointer{}, errors.New("it is not an object-disk pointer of version 1 to 5")
+		return pointer{}, errNoPointer
 	}
 	countText, _, _ := strings.Cut(lines[1], "\t")
 	count, err := strconv.Atoi(countText)
 	if err != nil || count < 0 || count > len(lines)-3 {
-		return Pointer{}, errors.New("the pointer is cut short")
+		return pointer{}, errors.New("the pointer is cut short")
 	}
-	p := Pointer{Version: version}
+	p := pointer{Version: version}
 	for _, line := range lines[2 : 2+count] {
 		sizeText, key, _ := strings.Cut(line, "\t")
 		size, err := strconv.ParseInt(sizeText, 10, 64)
 		if err != nil || size < 0 || key == "" {
-			return Pointer{}, errors.Errorf("the pointer has the line %q in place of an object", line)
+			return pointer{}, errors.Errorf("the pointer has the line %q in place of an object", line)
 		}
-		object := Blob{Key: keyUnescaper.Replace(key), Size: size}
+		object := blob{Key: keyUnescaper.Replace(key), Size: size}
 		if _, err := layout.Member(p.shortKey(object.Key)); err != nil {
-			return Pointer{}, err
+			return pointer{}, err
 		}
 		p.Objects = append(p.Objects, object)
 	}
@@ -85,7 +84,7 @@ var (
 )
 
 // encode writes the pointer of a file that has no other link and may be written to.
-func (p Pointer) encode() []byte {
+func (p pointer) encode() []byte {
 	var total int64
 	for _, object := range p.Objects {
 		total += object.Size
@@ -105,9 +104,9 @@ func (p Pointer) encode() []byte {
 }
 
 // absolute reports whether the keys include the disk's prefix.
-func (p Pointer) absolute() bool { return p.Version == versionAbsolute || p.Version == versionFullKey }
+func (p pointer) absolute() bool { return p.Version == versionAbsolute || p.Version == versionFullKey }
 
-func (p Pointer) shortKey(key string) string {
+func (p pointer) shortKey(key string) string {
 	if !p.absolute() {
 		return key
 	}
@@ -116,7 +115,7 @@ func (p Pointer) shortKey(key string) string {
 }
 
 // eachPointer calls visit for every file in and below dir, by name.
-func eachPointer(dir string, skip func(folder string) bool, visit func(name string, p Pointer) error) error {
+func eachPointer(dir string, skip func(folder string) bool, visit func(name string, p pointer) error) error {
 	names, err := fsutil.Files(dir, skip)
 	if err != nil {
 		return err
@@ -136,71 +135,37 @@ func eachPointer(dir string, skip func(folder string) bool, visit func(name stri
 	return nil
 }
 
-func readPointer(path string) (Pointer, error) {
+func readPointer(path string) (pointer, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return Pointer{}, errors.WithStack(err)
+		return pointer{}, errors.WithStack(err)
 	}
 	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, maxPointerSize))
 	if err != nil {
-		return Pointer{}, errors.WithStack(err)
+		return pointer{}, errors.WithStack(err)
 	}
-	p, err := ParsePointer(data)
+	p, err := parsePointer(data)
 	return p, errors.WithMessage(err, path)
 }
 
-// Blobs returns the objects that a backup holds for the file. Empty ones are not copied.
-func (p Pointer) Blobs() []Blob {
-	var blobs []Blob
+// blobs returns the objects that a backup holds for the file, under their short keys. Empty ones are not copied.
+func (p pointer) blobs() []blob {
+	var blobs []blob
 	for _, object := range p.Objects {
 		if object.Size > 0 {
-			blobs = append(blobs, Blob{Key: p.shortKey(object.Key), Size: object.Size})
+			blobs = append(blobs, blob{Key: p.shortKey(object.Key), Size: object.Size})
 		}
 	}
 	return blobs
 }
 
-// PartBlobs returns the objects that a backup holds for the pointers in partDir, sorted by key.
-func PartBlobs(partDir string) ([]Blob, error) {
-	var blobs []Blob
-	err := eachPointer(partDir, nil, func(_ string, p Pointer) error {
-		blobs = append(blobs, p.Blobs()...)
-		return nil
-	})
-	return sortedBlobs(blobs), err
-}
-
-func sortedBlobs(blobs []Blob) []Blob {
-	slices.SortFunc(blobs, func(a, b Blob) int { return strings.Compare(a.Key, b.Key) })
-	return slices.Compact(blobs)
-}
-
 // CopyPointers creates the folder dst with a copy of each pointer in src, leaving out the sub-folders that skip, if
 // set, names. A copy depends only on the objects, so an unchanged part has the same identity in every backup.
 func CopyPointers(src, dst string, owner fsutil.Owner, skip func(folder string) bool) error {
-	return eachPointer(src, skip, func(name string, p Pointer) error { return writePointer(filepath.Join(dst, name), p, owner) })
+	return eachPointer(src, skip, func(name string, p pointer) error { return writePointer(filepath.Join(dst, name), p, owner) })
 }
 
-func writePointer(path string, p Pointer, owner fsutil.Owner) error {
+func writePointer(path string, p pointer, owner fsutil.Owner) error {
 	return owner.WriteFile(path, p.encode())
-}
-
-// IsType reports whether disks of a type keep their data in objects.
-func IsType(diskType string) bool {
-	return diskType != "" && !strings.EqualFold(diskType, metadata.DiskLocal) && !strings.EqualFold(diskType, "encrypted")
-}
-
-// Holds reports whether a backup's parts on a disk are pointers.
-func Holds(backup *metadata.Backup, disk string) bool {
-	if !strings.EqualFold(backup.DiskTypes[disk], "encrypted") {
-		return IsType(backup.DiskTypes[disk])
-	}
-	// Older backups do not say what an encrypted disk lies on, but its folder is inside that disk's.
-	for below, path := range backup.Disks {
-		if path != "" && IsType(backup.DiskTypes[below]) && strings.HasPrefix(backup.Disks[disk], path) {
-			return true
-		}
-	}
-	return false
 }

@@ -1,4 +1,6 @@
 // Package serverconfig reads the parts of ClickHouse's own configuration that no system table shows.
+//
+// It only reads, and knows XML alone: a configuration in YAML is seen through the file that the server has merged.
 package serverconfig
 
 import (
@@ -29,29 +31,36 @@ func (t Text) On() bool { return t == "1" || strings.EqualFold(string(t), "true"
 // neither gives the zero value.
 func Read[T any](dataDir, configDir string) (*T, error) {
 	cfg := new(T)
-	if found, err := decodeFile(filepath.Join(dataDir, "preprocessed_configs", "config.xml"), cfg); found || err != nil {
-		return cfg, err
-	}
-	if found, err := decodeFile(filepath.Join(configDir, "config.xml"), cfg); !found || err != nil {
-		return cfg, err
-	}
-	for _, sub := range []string{"conf.d", "config.d"} {
-		entries, err := os.ReadDir(filepath.Join(configDir, sub))
-		if err != nil && !errors.Is(err, os.ErrNotExist) {
-			return nil, errors.WithStack(err)
-		}
-		for _, entry := range entries {
-			if strings.HasSuffix(entry.Name(), ".xml") {
-				if _, err := decodeFile(filepath.Join(configDir, sub, entry.Name()), cfg); err != nil {
-					return nil, err
-				}
-			}
-		}
+	if err := decodeAll(dataDir, configDir, cfg); err != nil {
+		return nil, err
 	}
 	return cfg, nil
 }
 
-func decodeFile[T any](path string, into *T) (found bool, err error) {
+func decodeAll(dataDir, configDir string, into any) error {
+	if found, err := decodeFile(filepath.Join(dataDir, "preprocessed_configs", "config.xml"), into); found || err != nil {
+		return err
+	}
+	if found, err := decodeFile(filepath.Join(configDir, "config.xml"), into); !found || err != nil {
+		return err
+	}
+	for _, sub := range []string{"conf.d", "config.d"} {
+		entries, err := os.ReadDir(filepath.Join(configDir, sub))
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return errors.WithStack(err)
+		}
+		for _, entry := range entries {
+			if strings.HasSuffix(entry.Name(), ".xml") {
+				if _, err := decodeFile(filepath.Join(configDir, sub, entry.Name()), into); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func decodeFile(path string, into any) (found bool, err error) {
 	file, err := os.Open(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return false, nil
