@@ -37,16 +37,15 @@ func fail(w http.ResponseWriter, status int, code string) {
 func TestCopyOutlastsAFailedPoll(t *testing.T) {
 	var starts, polls atomic.Int32
 	store := open(t, "", func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodHead {
-			if polls.Add(1) == 1 {
-				fail(w, http.StatusInternalServerError, "InternalError")
-				return
-			}
+		switch polled := r.Method == http.MethodHead; {
+		case polled && polls.Add(1) == 1:
+			fail(w, http.StatusInternalServerError, "InternalError")
+		case polled:
 			w.Header().Set("X-Ms-Copy-Status", "success")
 			w.Header().Set("Content-Length", "7")
-		} else if starts.Add(1) > 1 && polls.Load() < 2 {
+		case starts.Add(1) > 1 && polls.Load() < 2:
 			fail(w, http.StatusConflict, "PendingCopyOperation")
-		} else {
+		default:
 			w.Header().Set("X-Ms-Copy-Status", "pending")
 			w.WriteHeader(http.StatusAccepted)
 		}
