@@ -6,7 +6,7 @@ LDFLAGS := -s -w
 # Tests that need clickhouse-backup 2.8 run when PEER_BIN names it.
 PEER_TAG := $(if $(PEER_BIN),peer)
 # The race detector needs cgo, and cgo needs a C compiler.
-HAS_CC   := $(shell command -v "$$(go env CC)" 2>/dev/null)
+HAS_CC    = $(shell command -v "$$(go env CC)" 2>/dev/null)
 # `make lint` runs go vet. A cached result would hide a change in the binary.
 GO_TEST  := go test -count=1 -vet=off -ldflags='-s -w' -timeout=20m $(TEST_FLAGS)
 IN_TEST  := cd test && BACKUP_BIN='$(abspath $(BIN))'
@@ -18,9 +18,10 @@ export CGO_ENABLED := 0
 build:
 	go build -ldflags='$(LDFLAGS)' -o $(BIN) ./cmd/clickhouse-backup
 
-# Writes docs/commands.md, docs/configuration.md and the man page from the code.
+# Writes docs/commands.md, docs/configuration.md, docs/openapi.json and the man page from the code.
 docs:
 	UPDATE_DOCS=1 $(GO_TEST) -run=TestReference ./pkg/command ./pkg/config
+	$(GO_TEST) ./pkg/internal/server -update
 
 # Puts ClickHouse, and an S3 server unless minio is on PATH, into the user's cache.
 servers:

@@ -3,6 +3,7 @@
 package objectstore
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -110,10 +111,11 @@ func (s *Store) Walk(ctx context.Context, prefix string, recursive bool, fn func
 	if err := transfer.CheckPrefix(prefix); err != nil {
 		return err
 	}
+	what := "list " + cmp.Or(s.root+prefix, "the bucket")
 	for token := ""; ; {
 		var page []storage.Object
 		var next string
-		err := s.policy.Do(ctx, "list "+s.root+prefix, func(ctx context.Context) (err error) {
+		err := s.policy.Do(ctx, what, func(ctx context.Context) (err error) {
 			page, next, err = s.service.List(ctx, s.root+prefix, recursive, token)
 			return err
 		})
@@ -122,7 +124,7 @@ func (s *Store) Walk(ctx context.Context, prefix string, recursive bool, fn func
 		}
 		for _, object := range page {
 			if !strings.HasPrefix(object.Key, s.root+prefix) {
-				return errors.Errorf("list %s: the store answered with %q, which lies elsewhere", s.root+prefix, object.Key)
+				return errors.Errorf("%s: the store answered with %q, which lies elsewhere", what, object.Key)
 			}
 			if object.Key = object.Key[len(s.root):]; object.Key == "" || object.Key == prefix && !recursive {
 				continue
@@ -135,7 +137,7 @@ func (s *Store) Walk(ctx context.Context, prefix string, recursive bool, fn func
 			return nil
 		}
 		if next == token {
-			return errors.Errorf("list %s: the store sends the same page again and again", s.root+prefix)
+			return errors.Errorf("%s: the store sends the same page again and again", what)
 		}
 		token = next
 	}
