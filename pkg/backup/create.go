@@ -175,7 +175,7 @@ func (c *creator) run(ctx context.Context) (*CreateResult, error) {
 	}
 	result, err := c.build(ctx, plan)
 	if err != nil {
-		return nil, fsutil.First(err, c.out.Remove())
+		return nil, cmp.Or(err, c.out.Remove())
 	}
 	return result, c.final.SettleDraft()
 }
@@ -183,7 +183,7 @@ func (c *creator) run(ctx context.Context) (*CreateResult, error) {
 // checkName reports whether a complete backup has the name, and fails if that one must stay.
 func (c *creator) checkName() (replaces bool, err error) {
 	if deleted, err := c.final.SourceDeleted(); err != nil || deleted {
-		return false, fsutil.First(err, errors.New("an unfinished upload --delete-source holds the only copy of this backup: finish it with upload --resume, or use another name"))
+		return false, cmp.Or(err, errors.New("an unfinished upload --delete-source holds the only copy of this backup: finish it with upload --resume, or use another name"))
 	}
 	if c.opts.DryRun == nil {
 		if err := c.final.SettleDraft(); err != nil {
@@ -199,7 +199,7 @@ func (c *creator) checkName() (replaces bool, err error) {
 
 // build fills c.out, and writes its metadata.json last.
 func (c *creator) build(ctx context.Context, plan *createPlan) (*CreateResult, error) {
-	if err := fsutil.First(c.out.Remove(), c.out.Owner().MkdirAll(c.out.Dir)); err != nil {
+	if err := cmp.Or(c.out.Remove(), c.out.Owner().MkdirAll(c.out.Dir)); err != nil {
 		return nil, err
 	}
 	sizes, err := extras.Save(ctx, c.places, c.out, c.extraKinds())

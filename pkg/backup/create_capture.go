@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"os"
@@ -10,7 +11,6 @@ import (
 	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/internal/clickhouse"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/objectdisk"
 	"clickhouse-backup/pkg/internal/pool"
@@ -32,7 +32,7 @@ func (c *creator) capture(ctx context.Context, plan *createPlan) (_ []*source, e
 	defer func() {
 		ctx, cancel := transfer.Outlive(ctx)
 		defer cancel()
-		err = fsutil.First(err, c.releaseFreezes(ctx))
+		err = cmp.Or(err, c.releaseFreezes(ctx))
 	}()
 	pending := slices.DeleteFunc(slices.Clone(plan.sources), func(s *source) bool { return s.doc.MetadataOnly || !clickhouse.HoldsRows(s.live.Engine) })
 	for round := 1; len(pending) > 0; round++ {
@@ -153,7 +153,7 @@ func (c *creator) review(ctx context.Context, s *source, now observation) error 
 		return nil
 	}
 	log.Debug().Msgf("table %s is taken again: %s", s.doc.TableName, s.again)
-	return fsutil.First(c.out.RemoveTable(s.doc.TableName), c.define(ctx, s, current))
+	return cmp.Or(c.out.RemoveTable(s.doc.TableName), c.define(ctx, s, current))
 }
 
 // releaseFreezes removes from shadow/ what this run, or a killed one of the same name, has frozen.

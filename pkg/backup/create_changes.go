@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -11,7 +12,6 @@ import (
 	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/internal/clickhouse"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/part"
 	"clickhouse-backup/pkg/metadata"
@@ -179,7 +179,7 @@ func (c *creator) saveMutations(ctx context.Context, s *source, mutations []clic
 				_, folder := c.locate(s.live.DataPaths[i])
 				content, err = os.ReadFile(filepath.Join(folder, m.ID))
 			}
-			if err = fsutil.First(err, c.out.Owner().WriteFile(filepath.Join(dir, m.ID), content)); err != nil {
+			if err = cmp.Or(err, c.out.Owner().WriteFile(filepath.Join(dir, m.ID), content)); err != nil {
 				return errors.WithStack(err)
 			}
 		}
@@ -203,7 +203,7 @@ func (c *creator) makeFolder(ctx context.Context, s *source, disk, name string, 
 	if err != nil {
 		return p, err
 	}
-	if err := fsutil.First(os.RemoveAll(dir), c.out.Owner().MkdirAll(filepath.Dir(dir)), fill(dir)); err != nil {
+	if err := cmp.Or(os.RemoveAll(dir), c.out.Owner().MkdirAll(filepath.Dir(dir)), fill(dir)); err != nil {
 		return p, errors.WithStack(err)
 	}
 	d, err := part.Describe(dir, true)

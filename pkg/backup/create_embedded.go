@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"os"
@@ -13,7 +14,6 @@ import (
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/crypt"
 	"clickhouse-backup/pkg/internal/embedded"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/part"
 	"clickhouse-backup/pkg/metadata"
@@ -47,12 +47,12 @@ func (c *creator) captureEmbedded(ctx context.Context, plan *createPlan) (_ []*s
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = fsutil.First(err, folder.Remove()) }()
+	defer func() { err = cmp.Or(err, folder.Remove()) }()
 	if err := c.ch.NativeBackup(ctx, tables, folder.Destination, nil, c.opts.Schema); err != nil {
 		return nil, err
 	}
 	for _, key := range layout.NativeFiles(sourceNames(sources)) {
-		err := fsutil.First(c.out.Owner().MkdirAll(filepath.Dir(c.out.Path(key))), c.out.Owner().LinkOrCopy(filepath.Join(folder.Dir, key), c.out.Path(key)))
+		err := cmp.Or(c.out.Owner().MkdirAll(filepath.Dir(c.out.Path(key))), c.out.Owner().LinkOrCopy(filepath.Join(folder.Dir, key), c.out.Path(key)))
 		if err != nil {
 			return nil, err
 		}

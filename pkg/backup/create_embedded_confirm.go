@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -8,7 +9,6 @@ import (
 
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/ddl"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/part"
 	"clickhouse-backup/pkg/metadata"
 )
@@ -25,7 +25,7 @@ func (c *creator) confirmUnaltered(ctx context.Context, sources []*source, befor
 			return errors.Errorf("table %s was altered during create: run it again", s.doc.TableName)
 		}
 		if torn, err := c.savedMidChange(s, now); err != nil || torn {
-			return fsutil.First(err, errors.Errorf("table %s was saved in the middle of a mutation or an update: run create again", s.doc.TableName))
+			return cmp.Or(err, errors.Errorf("table %s was saved in the middle of a mutation or an update: run create again", s.doc.TableName))
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -53,7 +54,7 @@ func (c *creator) saveFiles(ctx context.Context, s *source) error {
 	err := errBusy
 	for try := 0; try < maxRounds && errors.Is(err, errBusy); try++ {
 		err = c.addSidecar(ctx, s, disk, layout.SidecarFiles, func(dir string) error {
-			return fsutil.First(c.out.Owner().MkdirAll(dir), copyFiles(src, dir, c.out.Owner()))
+			return cmp.Or(c.out.Owner().MkdirAll(dir), copyFiles(src, dir, c.out.Owner()))
 		})
 	}
 	if errors.Is(err, errBusy) {
@@ -85,7 +86,7 @@ func copyLog(src, dst string, owner fsutil.Owner) error {
 		for escaped, file := range files {
 			name, nameErr := url.PathUnescape(escaped)
 			size, sizeErr := file.Size.Int64()
-			if err := fsutil.First(nameErr, sizeErr); err != nil || name != filepath.Base(name) {
+			if err := cmp.Or(nameErr, sizeErr); err != nil || name != filepath.Base(name) {
 				return errors.Errorf("%s has an entry %q that cannot be read", filepath.Join(src, index), escaped)
 			}
 			if size == 0 && before[name] == nil {

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -12,7 +13,6 @@ import (
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/crypt"
 	"clickhouse-backup/pkg/internal/custom"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/objectdisk"
 	"clickhouse-backup/pkg/internal/pool"
@@ -28,7 +28,7 @@ func (c *creator) leaveToBase(ctx context.Context, sources []*source) (err error
 		return nil
 	}
 	if c.meta.RequiredBackup, err = layout.CleanName(c.opts.DiffFromRemote); err != nil || c.meta.RequiredBackup == c.opts.Name {
-		return fsutil.First(err, errors.New("a backup cannot be its own base"))
+		return cmp.Or(err, errors.New("a backup cannot be its own base"))
 	}
 	repo, err := c.places.Remote(ctx)
 	if err != nil {
@@ -38,7 +38,7 @@ func (c *creator) leaveToBase(ctx context.Context, sources []*source) (err error
 		return errors.WithMessage(err, "base backup")
 	}
 	chain := repo.Chain(c.out.Dir)
-	defer func() { err = fsutil.First(err, chain.Close()) }()
+	defer func() { err = cmp.Or(err, chain.Close()) }()
 	return c.eachSource(ctx, sources, func(ctx context.Context, s *source) error {
 		if s.freeze == "" {
 			return nil

@@ -12,7 +12,6 @@ import (
 
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/custom"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/places"
@@ -73,7 +72,7 @@ func alreadyMade(ctx context.Context, p *places.Places, b *local.Backup, opts Cr
 	hollow, hollowErr := b.SourceDeleted()
 	begun, begunErr := b.UploadUnfinished()
 	resumes := opts.Resume || p.Config.General.UseResumableState
-	if err := fsutil.First(err, hollowErr, begunErr); err != nil || hollow || begun || !resumes || custom.Active(p.Config) {
+	if err := cmp.Or(err, hollowErr, begunErr); err != nil || hollow || begun || !resumes || custom.Active(p.Config) {
 		return hollow || begun && resumes, err
 	}
 	// That run may have ended between its commit and the end of retention.

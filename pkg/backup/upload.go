@@ -8,6 +8,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"sync"
@@ -19,7 +20,6 @@ import (
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/crypt"
 	"clickhouse-backup/pkg/internal/custom"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/human"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/pack"
@@ -188,7 +188,7 @@ func (u *uploader) attempt(ctx context.Context) (_ *metadata.Backup, err error) 
 	if u.journal, err = u.openJournal(); err != nil {
 		return nil, err
 	}
-	defer func() { err = fsutil.First(err, u.journal.Close()) }()
+	defer func() { err = cmp.Or(err, u.journal.Close()) }()
 	outer := ctx
 	if u.lock, ctx, err = u.takeLock(ctx); err != nil {
 		return nil, err

@@ -7,7 +7,6 @@ import (
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/internal/remote"
@@ -36,10 +35,10 @@ func (u *uploader) markRequired(ctx context.Context, source *metadata.Backup, do
 	}
 	name, err := layout.CleanName(cmp.Or(named, source.RequiredBackup))
 	if err != nil || name == u.opts.Name {
-		return nil, fsutil.First(err, errors.New("a backup cannot be its own base"))
+		return nil, cmp.Or(err, errors.New("a backup cannot be its own base"))
 	}
 	chain := u.repo.Chain(u.backup.Dir)
-	defer func() { err = fsutil.First(err, chain.Close()) }()
+	defer func() { err = cmp.Or(err, chain.Close()) }()
 	base, err := chain.Open(ctx, name)
 	if errors.Is(err, remote.ErrNotFound) && named == "" {
 		log.Warn().Msgf("base %s is not in the store, so this upload is a full one", name)

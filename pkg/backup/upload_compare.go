@@ -1,12 +1,12 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/part"
 	"clickhouse-backup/pkg/internal/pool"
@@ -29,7 +29,7 @@ func (u *uploader) compareWithStore(ctx context.Context) error {
 		}
 		return strays.add(ctx, o)
 	})
-	if err = fsutil.First(err, strays.flush(ctx)); err != nil {
+	if err = cmp.Or(err, strays.flush(ctx)); err != nil {
 		return err
 	}
 	var again []*job

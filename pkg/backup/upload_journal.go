@@ -14,7 +14,6 @@ import (
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/remote"
 	"clickhouse-backup/pkg/manifest"
@@ -50,7 +49,7 @@ func (u *uploader) openJournal() (_ *uploadJournal, err error) {
 	path := u.backup.JournalPath()
 	ours, err := u.backup.UploadUnfinished()
 	peers, peerErr := u.backup.PeerUploadBegun()
-	if err = fsutil.First(err, peerErr); err != nil {
+	if err = cmp.Or(err, peerErr); err != nil {
 		return nil, err
 	}
 	j.earlier = ours || peers || u.hollow
@@ -67,8 +66,8 @@ func (u *uploader) openJournal() (_ *uploadJournal, err error) {
 	if err != nil {
 		return nil, errors.WithMessage(err, "open the journal")
 	}
-	if err := fsutil.First(u.backup.Owner().Chown(path), u.loadJournal(j)); err != nil {
-		return nil, fsutil.First(err, j.Close())
+	if err := cmp.Or(u.backup.Owner().Chown(path), u.loadJournal(j)); err != nil {
+		return nil, cmp.Or(err, j.Close())
 	}
 	return j, nil
 }
@@ -99,10 +98,10 @@ func (u *uploader) loadJournal(j *uploadJournal) error {
 			return err
 		}
 		encryption, err := json.Marshal(j.encryption)
-		if err = fsutil.First(err, j.Reset()); err != nil {
+		if err = cmp.Or(err, j.Reset()); err != nil {
 			return errors.WithStack(err)
 		}
-		err = fsutil.First(j.SetNote(noteID, j.id), j.SetNote(noteEncryption, string(encryption)), j.SetNote(noteFingerprint, fingerprint), j.Sync())
+		err = cmp.Or(j.SetNote(noteID, j.id), j.SetNote(noteEncryption, string(encryption)), j.SetNote(noteFingerprint, fingerprint), j.Sync())
 		if err != nil {
 			return err
 		}
@@ -162,7 +161,7 @@ func (j *uploadJournal) distrust(hollow bool) error {
 		return nil
 	case hollow:
 		j.doubted = true
-		return fsutil.First(j.SetNote(noteDoubted, "1"), j.Sync())
+		return cmp.Or(j.SetNote(noteDoubted, "1"), j.Sync())
 	}
 	log.Warn().Msg("the store no longer has the lock of the last attempt, so the upload starts again")
 	j.fresh = true
@@ -174,7 +173,7 @@ func (j *uploadJournal) noteMultipart(key, id string) {
 	j.mu.Lock()
 	j.started[layout.Unit(key)] = append(j.started[layout.Unit(key)], id)
 	j.mu.Unlock()
-	_ = fsutil.First(j.SetNote(remote.NoteMultipart+id, key), j.Sync())
+	_ = cmp.Or(j.SetNote(remote.NoteMultipart+id, key), j.Sync())
 }
 
 // record notes a stored unit, whose multipart uploads have all ended.
@@ -185,7 +184,7 @@ func (j *uploadJournal) record(unit string, stamp uint64, entries []manifest.Ent
 	j.mu.Unlock()
 	err := j.Record(unit, stamp, entries)
 	for _, id := range ids {
-		err = fsutil.First(err, j.SetNote(remote.NoteMultipart+id, ""))
+		err = cmp.Or(err, j.SetNote(remote.NoteMultipart+id, ""))
 	}
 	return err
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/pkg/errors"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/internal/remote"
 	"clickhouse-backup/pkg/metadata"
@@ -30,7 +29,7 @@ func (u *uploader) checkName(ctx context.Context) (_ *metadata.Backup, err error
 	case err != nil:
 		return nil, err
 	}
-	defer func() { err = fsutil.First(err, b.Close()) }()
+	defer func() { err = cmp.Or(err, b.Close()) }()
 	switch {
 	case !b.Meta.CreationDate.Equal(u.plan.source.CreationDate):
 		return nil, fmt.Errorf("'%s' %w, with other content: delete it, or use another name", name, errNameTaken)
@@ -129,9 +128,9 @@ func (u *uploader) begin(ctx context.Context) error {
 	}
 	if errors.Is(err, errNameTaken) {
 		if !u.journal.earlier {
-			err = fsutil.First(err, u.backup.FinishUpload())
+			err = cmp.Or(err, u.backup.FinishUpload())
 		}
-		return fsutil.First(err, u.lock.Remove(context.WithoutCancel(ctx)))
+		return cmp.Or(err, u.lock.Remove(context.WithoutCancel(ctx)))
 	} else if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -78,7 +79,7 @@ func (u *uploader) store(ctx context.Context, j *job) (err error) {
 	entries, err := u.send(ctx, j, document)
 	if err != nil {
 		for _, e := range entries {
-			err = fsutil.First(err, u.journal.Found(e))
+			err = cmp.Or(err, u.journal.Found(e))
 		}
 		return err
 	}
@@ -87,7 +88,7 @@ func (u *uploader) store(ctx context.Context, j *job) (err error) {
 	}
 	if u.opts.Verify { // while there is still something to repair from
 		if err := u.repo.CheckAllStored(ctx, u.repo.Store, u.opts.Name, entries, true); err != nil {
-			return fsutil.First(err, u.journal.Forget(j.Key))
+			return cmp.Or(err, u.journal.Forget(j.Key))
 		}
 	}
 	return u.unlink(j)
@@ -173,7 +174,7 @@ func (u *uploader) recordBlobs(ctx context.Context, j *job, stamp uint64) error 
 func (u *uploader) unlink(j *job) error {
 	for i, f := range j.Folders {
 		if i == 0 {
-			if err := fsutil.First(u.journal.Sync(), u.markHollow()); err != nil {
+			if err := cmp.Or(u.journal.Sync(), u.markHollow()); err != nil {
 				return err
 			}
 		}

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"os"
 	"runtime/debug"
 	"strings"
@@ -56,7 +57,7 @@ func openChecked(path string) (*database, error) {
 		return nil, err
 	}
 	if err := d.view(func(tx *bolt.Tx) error { return checkTrees(path, tx) }); err != nil {
-		return nil, fsutil.First(err, d.Close())
+		return nil, cmp.Or(err, d.Close())
 	}
 	return d, nil
 }
@@ -132,7 +133,7 @@ func (d *database) each(bucket []byte, unit string, fn func(Entry) error) error 
 			if err == nil {
 				err = fn(e)
 			}
-			if err = fsutil.First(err, d.touch(tx, 1)); err != nil {
+			if err = cmp.Or(err, d.touch(tx, 1)); err != nil {
 				return err
 			}
 		}

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"io"
@@ -13,8 +14,6 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/pkg/errors"
 	bolt "go.etcd.io/bbolt"
-
-	"clickhouse-backup/pkg/internal/fsutil"
 )
 
 // Header is what a manifest holds besides its objects.
@@ -32,16 +31,16 @@ type Header struct {
 // needs room for a second file beside the journal meanwhile.
 func (w *Writer) Export(ctx context.Context, out io.Writer, h Header) (err error) {
 	path := w.path + ".export"
-	if err := fsutil.First(w.Sync(), os.RemoveAll(path)); err != nil {
+	if err := cmp.Or(w.Sync(), os.RemoveAll(path)); err != nil {
 		return errors.WithStack(err)
 	}
 	db, err := openDatabase(path, bolt.Options{NoSync: true, NoGrowSync: true})
 	if err != nil {
 		return err
 	}
-	defer func() { err = fsutil.First(err, db.Close(), os.Remove(path)) }()
+	defer func() { err = cmp.Or(err, db.Close(), os.Remove(path)) }()
 	x := &export{db: db}
-	if err := fsutil.First(w.exportObjects(ctx, x), x.header(h), x.flush()); err != nil {
+	if err := cmp.Or(w.exportObjects(ctx, x), x.header(h), x.flush()); err != nil {
 		return err
 	}
 	zipped, err := gzip.NewWriterLevel(out, gzip.BestSpeed)
@@ -49,7 +48,7 @@ func (w *Writer) Export(ctx context.Context, out io.Writer, h Header) (err error
 		return errors.WithStack(err)
 	}
 	err = db.view(func(tx *bolt.Tx) error { _, err := tx.WriteTo(zipped); return err })
-	return errors.WithStack(fsutil.First(err, zipped.Close()))
+	return errors.WithStack(cmp.Or(err, zipped.Close()))
 }
 
 func (w *Writer) exportObjects(ctx context.Context, x *export) error {
@@ -72,7 +71,7 @@ func (w *Writer) exportObjects(ctx context.Context, x *export) error {
 		if err == nil && actual != units[name].tally {
 			err = damaged("%s no longer holds what was recorded for %s", w.path, name)
 		}
-		if err = fsutil.First(err, context.Cause(ctx)); err != nil {
+		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 			return err
 		}
 	}
@@ -129,5 +128,5 @@ func (x *export) header(h Header) error {
 	for _, e := range h.Superseded {
 		errs = append(errs, x.put(supersededBucket, e.Key, e.value()))
 	}
-	return fsutil.First(errs...)
+	return cmp.Or(errs...)
 }

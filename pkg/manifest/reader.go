@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"io"
 	"os"
@@ -9,8 +10,6 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/pkg/errors"
-
-	"clickhouse-backup/pkg/internal/fsutil"
 )
 
 // MaxSize is the largest manifest that is read, before compression. It holds
@@ -29,8 +28,8 @@ func Read(compressed io.Reader, dir string) (_ *Reader, err error) {
 	if err != nil {
 		return nil, errors.WithStack(err)
 	}
-	defer func() { err = fsutil.First(err, os.Remove(file.Name())) }()
-	if err := fsutil.First(unpack(file, compressed), file.Close()); err != nil {
+	defer func() { err = cmp.Or(err, os.Remove(file.Name())) }()
+	if err := cmp.Or(unpack(file, compressed), file.Close()); err != nil {
 		return nil, err
 	}
 	db, err := openChecked(file.Name())
@@ -42,8 +41,8 @@ func Read(compressed io.Reader, dir string) (_ *Reader, err error) {
 		err = damaged("its format version is %d, and this program reads %d", number, formatVersion)
 	}
 	id, _, idErr := db.get(metaBucket, uploadIDKey)
-	if err = fsutil.First(err, idErr); err != nil {
-		return nil, fsutil.First(err, db.Close())
+	if err = cmp.Or(err, idErr); err != nil {
+		return nil, cmp.Or(err, db.Close())
 	}
 	return &Reader{db: db, uploadID: string(id)}, nil
 }
@@ -55,7 +54,7 @@ func unpack(file io.Writer, compressed io.Reader) error {
 	blame := func(err error) error {
 		var pathErr *os.PathError
 		if err == nil || source.err != nil || errors.As(err, &pathErr) || errors.Is(err, ErrDamaged) {
-			return errors.WithStack(fsutil.First(source.err, err))
+			return errors.WithStack(cmp.Or(source.err, err))
 		}
 		return damaged("%v", err)
 	}

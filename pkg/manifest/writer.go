@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"encoding/binary"
 	"os"
 	"slices"
@@ -9,8 +10,6 @@ import (
 
 	"github.com/pkg/errors"
 	bolt "go.etcd.io/bbolt"
-
-	"clickhouse-backup/pkg/internal/fsutil"
 )
 
 const (
@@ -55,10 +54,10 @@ func OpenWriter(path string) (*Writer, error) {
 	}
 	w.log = &commitLog{db: w.db}
 	err = w.log.add(1, func(tx *bolt.Tx) error {
-		return fsutil.First(dropBucket(tx, foundBucket), put{metaBucket, versionKey, binary.AppendVarint(nil, journalVersion)}.apply(tx))
+		return cmp.Or(dropBucket(tx, foundBucket), put{metaBucket, versionKey, binary.AppendVarint(nil, journalVersion)}.apply(tx))
 	})
-	if err = fsutil.First(err, w.Sync()); err != nil {
-		return nil, fsutil.First(err, w.Close())
+	if err = cmp.Or(err, w.Sync()); err != nil {
+		return nil, cmp.Or(err, w.Close())
 	}
 	return w, nil
 }
@@ -68,10 +67,10 @@ func (w *Writer) load() (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = fsutil.First(err, db.Close()) }()
+	defer func() { err = cmp.Or(err, db.Close()) }()
 	version, found, err := db.get(metaBucket, versionKey)
 	if number, _ := binary.Varint(version); err != nil || found && number != journalVersion {
-		return fsutil.First(err, damaged("its format version is %d, and this program reads %d", number, journalVersion))
+		return cmp.Or(err, damaged("its format version is %d, and this program reads %d", number, journalVersion))
 	}
 	err = db.eachRaw(unitsBucket, func(name string, value []byte) {
 		if u, ok := decodeUnit(value); ok {
@@ -126,7 +125,7 @@ func (w *Writer) Record(name string, stamp uint64, entries []Entry) error {
 		for i := 0; i < len(entries) && err == nil; i++ {
 			err = files.Put([]byte(entries[i].Key), entries[i].value())
 		}
-		return fsutil.First(err, put{unitsBucket, []byte(name), u.value()}.apply(tx))
+		return cmp.Or(err, put{unitsBucket, []byte(name), u.value()}.apply(tx))
 	})
 }
 
@@ -157,10 +156,10 @@ func (w *Writer) Forget(name string) error {
 	delete(w.units, name)
 	err := w.log.add(1, func(tx *bolt.Tx) error {
 		_, err := clearUnit(tx, name)
-		return fsutil.First(err, deleteKey(tx, unitsBucket, name))
+		return cmp.Or(err, deleteKey(tx, unitsBucket, name))
 	})
 	w.mu.Unlock()
-	return fsutil.First(err, w.Sync())
+	return cmp.Or(err, w.Sync())
 }
 
 // Found lists an object that is in the store but in no whole unit. It holds for
@@ -214,10 +213,10 @@ func (w *Writer) Reset() error {
 	w.mu.Lock()
 	clear(w.units)
 	err := w.log.add(1, func(tx *bolt.Tx) error {
-		return fsutil.First(dropBucket(tx, unitsBucket), dropBucket(tx, filesBucket))
+		return cmp.Or(dropBucket(tx, unitsBucket), dropBucket(tx, filesBucket))
 	})
 	w.mu.Unlock()
-	return fsutil.First(err, w.Sync())
+	return cmp.Or(err, w.Sync())
 }
 
 // Sync returns once everything recorded so far is on disk.
@@ -225,14 +224,14 @@ func (w *Writer) Sync() error { return w.log.sync() }
 
 // Close syncs and closes the journal. It may be called more than once.
 func (w *Writer) Close() error {
-	return fsutil.First(w.log.stop(), errors.WithStack(w.db.Close()))
+	return cmp.Or(w.log.stop(), errors.WithStack(w.db.Close()))
 }
 
 // clearUnit removes a unit's entries and returns their bucket.
 func clearUnit(tx *bolt.Tx, name string) (*bolt.Bucket, error) {
 	files, err := packed(tx, filesBucket)
 	if err != nil || !strings.HasSuffix(name, "/") {
-		return files, fsutil.First(err, deleteKey(tx, filesBucket, name))
+		return files, cmp.Or(err, deleteKey(tx, filesBucket, name))
 	}
 	var stale []string
 	cursor := files.Cursor()

@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -13,7 +14,6 @@ import (
 
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/ddl"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/metadata"
 )
@@ -52,15 +52,15 @@ func (r *restorer) apply(ctx context.Context) error {
 			if err != nil && !clickhouse.IsRefusal(err) {
 				return err
 			}
-			refused = fsutil.First(refused, err)
+			refused = cmp.Or(refused, err)
 			objects = slices.DeleteFunc(objects, func(o *object) bool { return o.refused || o.madeByOwner() && o.owner.refused })
 		}
 		if err := r.fill(ctx, objects); err != nil {
-			return fsutil.First(refused, err)
+			return cmp.Or(refused, err)
 		}
 	}
 	lacking := slices.DeleteFunc(slices.Clone(r.plan.objects), func(o *object) bool { return !o.refused })
-	return fsutil.First(errors.WithMessagef(refused, "all is restored but %s", metadata.JoinNames(targets(lacking))), r.finishJournal(ctx))
+	return cmp.Or(errors.WithMessagef(refused, "all is restored but %s", metadata.JoinNames(targets(lacking))), r.finishJournal(ctx))
 }
 
 // createDatabases creates those that are missing. A Replicated one can bring tables
@@ -127,7 +127,7 @@ func withRetryPasses[T any](ctx context.Context, limit int, waves [][]T, work fu
 					passed = true
 					return err
 				}
-				again, first = append(again, item), fsutil.First(first, err)
+				again, first = append(again, item), cmp.Or(first, err)
 				return nil
 			})
 			if err != nil {
@@ -173,7 +173,7 @@ func (r *restorer) atAnySize(ctx context.Context, drop func(anySize bool) error)
 		return err
 	}
 	err = drop(true)
-	return fsutil.First(err, removeAll(flag)) // left there, it would lift the limit for somebody else
+	return cmp.Or(err, removeAll(flag)) // left there, it would lift the limit for somebody else
 }
 
 func (r *restorer) create(ctx context.Context, o *object) (err error) {

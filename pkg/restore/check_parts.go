@@ -59,7 +59,7 @@ func (r *restorer) fetchRequiredParts(ctx context.Context) (err error) {
 	for _, o := range r.plan.objects {
 		doc := o.doc.Filter(func(f metadata.Folder) bool {
 			absent, checkErr := r.isAbsent(tableFolder{f, o})
-			err = fsutil.First(err, checkErr)
+			err = cmp.Or(err, checkErr)
 			return absent
 		})
 		if len(doc.Parts) > 0 {
@@ -74,7 +74,7 @@ func (r *restorer) fetchRequiredParts(ctx context.Context) (err error) {
 		return nil
 	}
 	f := &fetcher{places: r.places, backup: r.backup, meta: r.meta}
-	if err := fsutil.First(f.fetchTables(ctx, slices.Collect(maps.Values(lacking))), f.close()); err != nil {
+	if err := cmp.Or(f.fetchTables(ctx, slices.Collect(maps.Values(lacking))), f.close()); err != nil {
 		return errors.WithMessagef(err, "take parts from base %s", r.meta.RequiredBackup)
 	}
 	for o, doc := range lacking {

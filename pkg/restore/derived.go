@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -9,7 +10,6 @@ import (
 
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/ddl"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/metadata"
 )
 
@@ -63,7 +63,7 @@ func (r *restorer) pauseRefreshes(ctx context.Context, filled []*object, tables 
 			if started == nil || clickhouse.IsGone(started) {
 				started = mark(view, false)
 			}
-			err = fsutil.First(err, errors.WithMessagef(started, "start view %s again", view))
+			err = cmp.Or(err, errors.WithMessagef(started, "start view %s again", view))
 		}
 		return err
 	}

@@ -75,7 +75,7 @@ func (c *diskChooser) place(b *local.Backup, table metadata.TableName, f metadat
 			return err
 		}
 		if begun, err := fsutil.Exists(dir); begun || err != nil {
-			return fsutil.First(err, settle(disk.Name))
+			return cmp.Or(err, settle(disk.Name))
 		}
 	}
 	// Pointers to objects are a few bytes, and restore puts them on whichever disk the table has.
@@ -85,7 +85,7 @@ func (c *diskChooser) place(b *local.Backup, table metadata.TableName, f metadat
 	}
 	for _, disks := range [][]string{preferred, {f.Disk}, all} {
 		if disk, err := c.choose(disks, kind, "", f.Size); disk != "" || err != nil {
-			return fsutil.First(err, settle(disk))
+			return cmp.Or(err, settle(disk))
 		}
 	}
 	if c.holds(f.Disk, kind) {

@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,7 +12,6 @@ import (
 
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/custom"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/human"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/places"
@@ -84,7 +84,7 @@ type downloader struct {
 func (d *downloader) download(ctx context.Context) error {
 	started := time.Now()
 	d.opts.Name, d.linkAny = d.backup.Name, d.opts.HardlinkExistingFiles
-	if err := fsutil.First(d.run(ctx), d.close()); err != nil {
+	if err := cmp.Or(d.run(ctx), d.close()); err != nil {
 		return errors.WithMessagef(err, "download %s", d.opts.Name)
 	}
 	if !d.planOnly {
@@ -142,14 +142,14 @@ func (d *downloader) run(ctx context.Context) error {
 // inspectEarlier reports whether a local backup has the name that no download wrote.
 func (d *downloader) inspectEarlier() (made bool, err error) {
 	if hollow, err := d.backup.SourceDeleted(); err != nil || hollow {
-		return false, fsutil.First(err, errors.New("an upload --delete-source of that name is unfinished: run upload --resume first"))
+		return false, cmp.Or(err, errors.New("an upload --delete-source of that name is unfinished: run upload --resume first"))
 	}
 	d.earlier, err = d.backup.ReadMetadata()
 	if errors.Is(err, local.ErrNotFound) || errors.Is(err, metadata.ErrInvalid) {
 		return false, nil
 	}
 	byPeer, peerErr := d.backup.PeerDownloaded()
-	if err = fsutil.First(err, peerErr); err != nil {
+	if err = cmp.Or(err, peerErr); err != nil {
 		return false, err
 	}
 	made = !d.earlier.Downloaded && !byPeer

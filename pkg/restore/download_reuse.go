@@ -76,7 +76,7 @@ func (f *fetcher) reuseFolder(ctx context.Context, table *metadata.Table, folder
 			return true, unstage(dir)
 		}
 	}
-	return false, fsutil.First(err, ctx.Err())
+	return false, cmp.Or(err, ctx.Err())
 }
 
 // twin says where a part may lie on this host, or returns "".

@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"slices"
@@ -9,7 +10,6 @@ import (
 
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/embedded"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/metadata"
 )
@@ -66,7 +66,7 @@ func (r *restorer) fillEmbedded(ctx context.Context, objects []*object, fillings
 		if folder, err = embedded.OnDisk(ctx, r.places, r.backup.Name); err != nil {
 			return err
 		}
-		defer func() { err = fsutil.First(err, folder.Remove()) }()
+		defer func() { err = cmp.Or(err, folder.Remove()) }()
 		from, err = folder.Destination, r.layOut(folder, objects)
 	}
 	for i := 0; i < len(fillings) && err == nil; i++ {
@@ -104,7 +104,7 @@ func (r *restorer) layOut(folder embedded.Folder, objects []*object) error {
 			if !f.Sidecar {
 				dst = filepath.Join(dst, f.Name)
 			}
-			if err = fsutil.First(err, owner.LinkTree(src, dst, nil)); err != nil {
+			if err = cmp.Or(err, owner.LinkTree(src, dst, nil)); err != nil {
 				return err
 			}
 		}
@@ -114,7 +114,7 @@ func (r *restorer) layOut(folder embedded.Folder, objects []*object) error {
 			return folder.WriteIndex(r.backup)
 		}
 		dst := filepath.Join(folder.Dir, key)
-		if err := fsutil.First(owner.MkdirAll(filepath.Dir(dst)), owner.LinkOrCopy(r.backup.Path(key), dst)); err != nil {
+		if err := cmp.Or(owner.MkdirAll(filepath.Dir(dst)), owner.LinkOrCopy(r.backup.Path(key), dst)); err != nil {
 			return err
 		}
 	}

@@ -1,13 +1,13 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"slices"
 
 	"github.com/pkg/errors"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/metadata"
 	"clickhouse-backup/pkg/progress"
@@ -48,7 +48,7 @@ func (r *restorer) fill(ctx context.Context, objects []*object) (err error) {
 		return err
 	}
 	resume, err := r.pauseRefreshes(ctx, objects, tables)
-	defer func() { err = fsutil.First(err, resume()) }()
+	defer func() { err = cmp.Or(err, resume()) }()
 	if err != nil {
 		return err
 	}

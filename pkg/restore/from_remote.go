@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/pkg/errors"
@@ -8,7 +9,6 @@ import (
 
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/custom"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/places"
 	"clickhouse-backup/pkg/internal/remote"
 )
@@ -44,7 +44,7 @@ func FromRemote(ctx context.Context, cfg *config.Config, opts RemoteOptions) (_ 
 	case err != nil:
 		return nil, err
 	case d.planOnly:
-		defer func() { err = fsutil.First(err, b.RemoveDocuments()) }()
+		defer func() { err = cmp.Or(err, b.RemoveDocuments()) }()
 		return restore(ctx, p, opts.Options, notFetched)
 	case d.fetched:
 		return restore(ctx, p, opts.Options, checked)

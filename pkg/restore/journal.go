@@ -2,6 +2,7 @@ package restore
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"maps"
 	"os"
@@ -193,7 +194,7 @@ func (j *journal) close() error {
 	}
 	err := errors.WithStack(j.file.Close())
 	if len(j.entries) == 0 {
-		return fsutil.First(err, removeAll(j.file.Name()))
+		return cmp.Or(err, removeAll(j.file.Name()))
 	}
 	return err
 }

@@ -84,7 +84,7 @@ func (b *rebalancer) selectTables(cfg *config.Config, patterns string) ([]*metad
 		return nil, err
 	}
 	if gone, err := b.backup.SourceDeleted(); err != nil || gone {
-		return nil, fsutil.First(err, errors.New("upload --delete-source has removed files of it: finish the upload with upload --resume"))
+		return nil, cmp.Or(err, errors.New("upload --delete-source has removed files of it: finish the upload with upload --resume"))
 	}
 	if b.meta.HasTag(metadata.TagEmbedded) {
 		return nil, errors.New("it was made with use_embedded_backup_restore, and lies on one disk")
@@ -192,7 +192,7 @@ func (b *rebalancer) rebalancePart(ctx context.Context, table *metadata.Table, f
 }
 
 func (b *rebalancer) linkChecked(ctx context.Context, src, dst string, spec part.Spec) error {
-	if err := fsutil.First(removeAll(dst), b.repo.Owner.LinkTree(src, dst, nil)); err != nil {
+	if err := cmp.Or(removeAll(dst), b.repo.Owner.LinkTree(src, dst, nil)); err != nil {
 		return err
 	}
 	for _, name := range foreignFiles {

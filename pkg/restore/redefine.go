@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -9,7 +10,6 @@ import (
 
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/ddl"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/metadata"
 )
 
@@ -40,5 +40,5 @@ func (r *restorer) redefine(ctx context.Context, o *object) error {
 		return err
 	}
 	// A file that the server cannot load would also stop its next start.
-	return fsutil.First(r.repo.Owner.WriteFileSync(file, old), err, r.ch.Load(context.WithoutCancel(ctx), o.target))
+	return cmp.Or(r.repo.Owner.WriteFileSync(file, old), err, r.ch.Load(context.WithoutCancel(ctx), o.target))
 }

@@ -12,6 +12,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"time"
@@ -22,7 +23,6 @@ import (
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/extras"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/places"
 	"clickhouse-backup/pkg/metadata"
@@ -147,7 +147,7 @@ func restore(ctx context.Context, p *places.Places, opts Options, data dataState
 	}
 	r.data = data
 	result, err := r.run(ctx)
-	if err = fsutil.First(err, r.journal.close()); err != nil {
+	if err = cmp.Or(err, r.journal.close()); err != nil {
 		return nil, errors.WithMessagef(err, "restore %s", opts.Name)
 	}
 	if len(r.plan.missing) > 0 {
@@ -177,7 +177,7 @@ func newRestorer(ctx context.Context, p *places.Places, opts Options) (r *restor
 		return nil, err
 	}
 	if gone, err := r.backup.SourceDeleted(); err != nil || gone {
-		return nil, fsutil.First(err, errors.New(
+		return nil, cmp.Or(err, errors.New(
 			"upload --delete-source has removed files of this local backup: finish the upload with upload --resume, then use restore_remote"))
 	}
 	r.journal, err = readJournal(r.backup)

@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -174,7 +175,7 @@ func (r *restorer) resume(ctx context.Context, f *filling) (bool, error) {
 	// Replacing partitions can be repeated, so it needs no record of what was attached.
 	if untouched || same && f.partitions.Addressed() {
 		for folder := range waiting {
-			err = fsutil.First(err, r.discardStaged(ctx, f, folder))
+			err = cmp.Or(err, r.discardStaged(ctx, f, folder))
 		}
 		return false, err
 	}
@@ -258,7 +259,7 @@ func (r *restorer) finishJournal(ctx context.Context) error {
 		e := r.journal.get(name)
 		entries[i] = entry{Table: name, State: stateFinished, Instance: e.Instance, Selection: e.Selection, Rows: now[name].rows, LastBlock: now[name].lastChange}
 	}
-	return fsutil.First(r.journal.put(entries...), r.journal.forget(others))
+	return cmp.Or(r.journal.put(entries...), r.journal.forget(others))
 }
 
 // recordWhole notes that a table which is filled in one step has been. Without --data the next run replaces it anyway.

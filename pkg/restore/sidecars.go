@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"os"
@@ -115,7 +116,7 @@ func (r *restorer) stageFiles(f *filling, sidecar metadata.Folder, folder string
 	}
 	staging := filepath.Join(folder, stagingDir)
 	names, err := fsutil.Files(src, nil)
-	if err = fsutil.First(err, removeAll(staging), r.repo.Owner.MkdirAll(staging), copyTree(r.repo.Owner, src, staging, nil)); err != nil {
+	if err = cmp.Or(err, removeAll(staging), r.repo.Owner.MkdirAll(staging), copyTree(r.repo.Owner, src, staging, nil)); err != nil {
 		return nil, err
 	}
 	last := func(name string) bool { return name == "sizes.json" || name == "CURRENT" }
@@ -162,7 +163,7 @@ func (r *restorer) loadFiles(ctx context.Context, f *filling) error {
 		err = r.recordWhole(f)
 	}
 	f.task.Add(sidecar.Size)
-	return fsutil.First(err, removeAll(filepath.Join(folder, stagingDir)))
+	return cmp.Or(err, removeAll(filepath.Join(folder, stagingDir)))
 }
 
 // clearFiles removes the files of an empty table. Unless it is known to be empty, one with content is an error.
@@ -171,11 +172,11 @@ func clearFiles(folder string, knownEmpty bool) error {
 	entries = slices.DeleteFunc(entries, fs.DirEntry.IsDir)
 	for _, entry := range entries {
 		if info, err := entry.Info(); err != nil || info.Size() > 0 && entry.Name() != "sizes.json" && !knownEmpty {
-			return fsutil.First(err, errInserted)
+			return cmp.Or(err, errInserted)
 		}
 	}
 	for _, entry := range entries {
-		err = fsutil.First(err, os.Remove(filepath.Join(folder, entry.Name())))
+		err = cmp.Or(err, os.Remove(filepath.Join(folder, entry.Name())))
 	}
 	return errors.WithStack(err)
 }
@@ -207,12 +208,12 @@ func (r *restorer) loadChanges(ctx context.Context, f *filling) error {
 	}
 	return r.whileDetached(ctx, f.object, func() error {
 		if bare, err := isBare(f.folders); err != nil || !bare {
-			return fsutil.First(err, errInserted)
+			return cmp.Or(err, errInserted)
 		}
 		if err := carryOut(moves); err != nil {
 			return err
 		}
-		return fsutil.First(r.recordWhole(f), removeAll(filepath.Join(folder, stagingDir)))
+		return cmp.Or(r.recordWhole(f), removeAll(filepath.Join(folder, stagingDir)))
 	})
 }
 
@@ -222,8 +223,8 @@ func (r *restorer) stageChange(f *filling, sidecar metadata.Folder, folder strin
 	}
 	src, err := r.backup.PartDir(f.doc.TableName, sidecar)
 	if _, nameErr := part.ParseName(sidecar.Name); err != nil || nameErr != nil {
-		return nil, fsutil.First(err, nameErr)
+		return nil, cmp.Or(err, nameErr)
 	}
 	staged := filepath.Join(folder, stagingDir+"_"+sidecar.Name)
-	return []move{{staged, filepath.Join(folder, sidecar.Name)}}, fsutil.First(removeAll(staged), copyTree(r.repo.Owner, src, staged, nil))
+	return []move{{staged, filepath.Join(folder, sidecar.Name)}}, cmp.Or(removeAll(staged), copyTree(r.repo.Owner, src, staged, nil))
 }

@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -44,7 +45,7 @@ func (r *restorer) stage(ctx context.Context, f *filling) error {
 	})
 	if err != nil {
 		for _, p := range f.parts {
-			err = fsutil.First(err, r.discardStaged(ctx, f, p.staged))
+			err = cmp.Or(err, r.discardStaged(ctx, f, p.staged))
 		}
 		return err
 	}
@@ -113,7 +114,7 @@ func (r *restorer) stagePart(ctx context.Context, f *filling, p *sourcePart) err
 		err = r.repo.Owner.LinkTree(src, p.staged, skip)
 	}
 	for _, name := range foreignFiles {
-		err = fsutil.First(err, removeAll(filepath.Join(p.staged, name)))
+		err = cmp.Or(err, removeAll(filepath.Join(p.staged, name)))
 	}
 	return err
 }
@@ -137,7 +138,7 @@ func copyTree(owner fsutil.Owner, src, dst string, skip func(string) bool) error
 	}
 	for _, name := range names {
 		to := filepath.Join(dst, name)
-		if err := fsutil.First(owner.MkdirAll(filepath.Dir(to)), owner.Copy(filepath.Join(src, name), to)); err != nil {
+		if err := cmp.Or(owner.MkdirAll(filepath.Dir(to)), owner.Copy(filepath.Join(src, name), to)); err != nil {
 			return err
 		}
 	}

@@ -1,13 +1,13 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
 
 	"github.com/pkg/errors"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/part"
 )
 
@@ -26,11 +26,11 @@ func (r *restorer) whileDetached(ctx context.Context, o *object, change func() e
 	}
 	changed := change()
 	if err := r.ch.Load(ctx, o.target); err != nil {
-		return fsutil.First(changed, errors.WithMessage(err, "attach the table"))
+		return cmp.Or(changed, errors.WithMessage(err, "attach the table"))
 	}
 	e = r.journal.get(o.target)
 	e.Unloaded = false
-	return fsutil.First(changed, r.journal.put(e))
+	return cmp.Or(changed, r.journal.put(e))
 }
 
 func (r *restorer) checkRestoreAsAttach(o *object, now contents) error {

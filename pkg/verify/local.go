@@ -108,7 +108,7 @@ func (v *verifier) localFolders(b *local.Backup, meta *metadata.Backup) (folders
 		borrowed := table.Filter(func(f metadata.Folder) bool {
 			dir, dirErr := b.PartDir(name, f)
 			present, statErr := fsutil.Exists(dir)
-			if err = fsutil.First(err, dirErr, statErr); f.Required && !present {
+			if err = cmp.Or(err, dirErr, statErr); f.Required && !present {
 				return true
 			}
 			folders = append(folders, localFolder{Folder: f, table: table, dir: dir})

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -10,7 +11,6 @@ import (
 	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/internal/embedded"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/objectdisk"
 	"clickhouse-backup/pkg/internal/pack"
@@ -30,7 +30,7 @@ func (v *verifier) checkRemote(ctx context.Context) (err error) {
 	if err != nil {
 		return v.note(Problem{}, err)
 	}
-	defer func() { err = fsutil.First(err, b.Close()) }()
+	defer func() { err = cmp.Or(err, b.Close()) }()
 	if err := v.note(Problem{}, fault); err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (v *verifier) locate(ctx context.Context, tables []*metadata.Table,
 	located, err := pool.Map(ctx, v.repo.Reads.Size(), tables, func(ctx context.Context, t *metadata.Table) ([]remote.Batch, error) {
 		batches, lost, err := find(ctx, t)
 		for _, l := range lost {
-			err = fsutil.First(err, v.note(Problem{Table: t.TableName, Part: l.Part}, l.Reason))
+			err = cmp.Or(err, v.note(Problem{Table: t.TableName, Part: l.Part}, l.Reason))
 		}
 		return batches, err
 	})

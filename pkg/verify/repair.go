@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 
 	"github.com/pkg/errors"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/pack"
@@ -52,13 +52,13 @@ func (v *verifier) repairRemote(ctx context.Context, lock *remote.Lock, twin *lo
 	if b == nil {
 		return err
 	}
-	defer func() { err = fsutil.First(err, b.Close()) }()
+	defer func() { err = cmp.Or(err, b.Close()) }()
 	r := &repair{backup: b, twin: twin}
 	r.source = sync.OnceValues(r.readSource)
 	if r.revision, err = pack.Revise(ctx, v.repo, b, lock, scratch); err != nil {
 		return err
 	}
-	defer func() { err = fsutil.First(err, r.revision.Close()) }()
+	defer func() { err = cmp.Or(err, r.revision.Close()) }()
 	v.repair = r
 	switch {
 	case !b.Exact: // a new manifest vouches for every byte, so every byte is read
@@ -96,7 +96,7 @@ func (v *verifier) checkAllAt(least Level) {
 // returns is the manifest's. It returns no backup if that cannot be opened at all.
 func (v *verifier) openMended(ctx context.Context, lock *remote.Lock) (b *remote.Backup, fault, err error) {
 	b, fault, err = v.repo.Inspect(ctx, v.Name, v.Scratch)
-	damage := fsutil.First(err, fault)
+	damage := cmp.Or(err, fault)
 	if !remote.IsDamage(damage) || b != nil && b.Manifest == nil {
 		return b, fault, err
 	}

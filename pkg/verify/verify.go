@@ -19,7 +19,6 @@ import (
 	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/config"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/human"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/places"
@@ -75,7 +74,7 @@ func Run(ctx context.Context, cfg *config.Config, opts Options) (*Report, error)
 		err = v.checkLocal(ctx)
 	}
 	if v.chain != nil {
-		err = fsutil.First(err, v.chain.Close())
+		err = cmp.Or(err, v.chain.Close())
 	}
 	if err != nil {
 		return nil, errors.WithMessagef(err, "verify %s", opts.Name)

@@ -3,6 +3,7 @@ package archive
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -12,7 +13,6 @@ import (
 	"github.com/pkg/errors"
 	"golang.org/x/sync/semaphore"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 )
 
@@ -70,7 +70,7 @@ func (a *Archiver) Write(w io.Writer, name string, modified time.Time, fill func
 		if openErr != nil {
 			return errors.Wrap(openErr, "check compression_level and compression_buffer_size")
 		}
-		defer func() { err = fsutil.First(err, errors.WithStack(encoder.Close())) }()
+		defer func() { err = cmp.Or(err, errors.WithStack(encoder.Close())) }()
 		w = encoder
 	}
 	members, err := newMemberWriter(w, modified)

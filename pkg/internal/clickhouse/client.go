@@ -100,7 +100,7 @@ func (c *Client) handshake(ctx context.Context) error {
 	if err != nil {
 		return convertError(err, nil)
 	}
-	c.version = Version{Major: int(server.Version.Major), Minor: int(server.Version.Minor), Patch: int(server.Version.Patch)} //nolint:gosec // small numbers
+	c.version = Version{Major: int(server.Version.Major), Minor: int(server.Version.Minor), Patch: int(server.Version.Patch)}
 	return c.overrideProfile(ctx)
 }
 
@@ -144,7 +144,7 @@ func timeout(cfg config.ClickHouse) time.Duration {
 }
 
 func tlsConfig(cfg config.ClickHouse) (*tls.Config, error) {
-	conf := &tls.Config{InsecureSkipVerify: cfg.SkipVerify, MinVersion: tls.VersionTLS12} //nolint:gosec // the user's choice
+	conf := &tls.Config{InsecureSkipVerify: cfg.SkipVerify, MinVersion: tls.VersionTLS12}
 	if cfg.TLSCert != "" || cfg.TLSKey != "" {
 		pair, err := tls.LoadX509KeyPair(cfg.TLSCert, cfg.TLSKey)
 		if err != nil {

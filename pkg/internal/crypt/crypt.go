@@ -6,6 +6,7 @@ package crypt
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"os"
 	"slices"
@@ -17,7 +18,6 @@ import (
 	"github.com/pkg/errors"
 
 	"clickhouse-backup/pkg/config"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/metadata"
 )
 
@@ -139,7 +139,7 @@ func (k *Keyring) wrap(identity *age.X25519Identity) (string, error) {
 		_, err := io.WriteString(w, identity.String()+"\n")
 		return err
 	})
-	if err = fsutil.First(err, armored.Close()); err != nil {
+	if err = cmp.Or(err, armored.Close()); err != nil {
 		return "", errors.WithStack(err)
 	}
 	k.mu.Lock()

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -100,7 +101,7 @@ func tryHardLink(diskPath string) error {
 	if err = os.Link(probe.Name(), link); err == nil {
 		err = os.Remove(link)
 	}
-	return errors.WithStack(fsutil.First(err, probe.Close(), os.Remove(probe.Name())))
+	return errors.WithStack(cmp.Or(err, probe.Close(), os.Remove(probe.Name())))
 }
 
 // checkTables tells the server's own folders from others of the same name, such as an empty volume or those of a

@@ -6,6 +6,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -18,7 +19,6 @@ import (
 
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/clickhouse"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/places"
 	"clickhouse-backup/pkg/metadata"
@@ -63,7 +63,7 @@ func InStore(ctx context.Context, p *places.Places, backup string) (clickhouse.D
 	cfg := p.Config
 	root, err := p.Expand(ctx, cfg.Remote().ObjectDiskPath)
 	if err != nil || root == "" {
-		return clickhouse.Destination{}, fsutil.First(err, errors.New("set clickhouse.embedded_backup_disk, or the storage's object_disk_path"))
+		return clickhouse.Destination{}, cmp.Or(err, errors.New("set clickhouse.embedded_backup_disk, or the storage's object_disk_path"))
 	}
 	folder := path.Join(strings.Trim(root, "/"), backup)
 	switch cfg.General.RemoteStorage {

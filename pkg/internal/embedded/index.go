@@ -116,7 +116,7 @@ func (f Folder) WriteIndex(b *local.Backup) error {
 	if err == nil {
 		err = copyUpTo(math.MaxInt64)
 	}
-	return errors.WithStack(fsutil.First(err, out.Close(), b.Owner().Chown(out.Name())))
+	return errors.WithStack(cmp.Or(err, out.Close(), b.Owner().Chown(out.Name())))
 }
 
 // CheckStored finds every object of a backup that the server wrote to the store, and of its bases, with its size.

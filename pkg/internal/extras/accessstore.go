@@ -213,7 +213,7 @@ func (s *accessStore) dropIndex() error {
 	}
 	lists, err := readFiles(s.dir, ".list")
 	for _, list := range lists {
-		err = fsutil.First(err, errors.WithStack(os.Remove(filepath.Join(s.dir, list.stem+".list"))))
+		err = cmp.Or(err, errors.WithStack(os.Remove(filepath.Join(s.dir, list.stem+".list"))))
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package extras
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -149,7 +150,7 @@ func replaceFile(f configFile, old os.FileInfo) error {
 	if st, ok := old.Sys().(*syscall.Stat_t); ok && err == nil {
 		err = tmp.Chown(int(st.Uid), int(st.Gid))
 	}
-	if err = fsutil.First(err, tmp.Chmod(old.Mode().Perm()), tmp.Sync(), tmp.Close()); err == nil {
+	if err = cmp.Or(err, tmp.Chmod(old.Mode().Perm()), tmp.Sync(), tmp.Close()); err == nil {
 		err = os.Rename(tmp.Name(), f.path)
 	}
 	if err == nil {
@@ -158,5 +159,5 @@ func replaceFile(f configFile, old os.FileInfo) error {
 	if errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EPERM) {
 		err = os.WriteFile(f.path, f.data, old.Mode().Perm()) // a mount point, or another user's file
 	}
-	return errors.WithStack(fsutil.First(err, os.Remove(tmp.Name())))
+	return errors.WithStack(cmp.Or(err, os.Remove(tmp.Name())))
 }

@@ -2,6 +2,7 @@ package extras
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"io"
 	"os"
@@ -36,7 +37,7 @@ func (f *folder) write(name string, data []byte) error {
 func (f *folder) copySQL(dir string) error {
 	files, err := readFiles(dir, sqlSuffix)
 	for _, file := range files {
-		err = fsutil.First(err, f.write(file.stem+sqlSuffix, file.data))
+		err = cmp.Or(err, f.write(file.stem+sqlSuffix, file.data))
 	}
 	return err
 }

@@ -99,7 +99,7 @@ func runProgram(ctx context.Context, args []string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, stepTimeout, errors.Errorf("it did not end within %s", stepTimeout))
 	defer cancel()
 	log.Info().Msgf("running %s of %s", args[0], restartKey)
-	cmd := exec.CommandContext(ctx, args[0], args[1:]...) //nolint:gosec // the administrator's own command
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Stdout, cmd.Stderr = output, output
 	if err = cmd.Run(); err == nil {
 		return nil

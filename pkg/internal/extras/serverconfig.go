@@ -87,7 +87,7 @@ func (c *serverConfig) keeper() (cfg keeper.Config, err error) {
 // clientTLS connects as the server itself does.
 func (c *serverConfig) clientTLS() (*tls.Config, error) {
 	trustAll := c.TLS.Verification == "none" || c.TLS.OnInvalid == "AcceptCertificateHandler"
-	conf := &tls.Config{InsecureSkipVerify: trustAll, MinVersion: tls.VersionTLS12} //nolint:gosec // the server's own choice
+	conf := &tls.Config{InsecureSkipVerify: trustAll, MinVersion: tls.VersionTLS12}
 	if c.TLS.Certificate != "" {
 		pair, err := tls.LoadX509KeyPair(string(c.TLS.Certificate), string(cmp.Or(c.TLS.Key, c.TLS.Certificate)))
 		if err != nil {

@@ -1,6 +1,7 @@
 package fsutil
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"path/filepath"
@@ -56,7 +57,7 @@ func (d *Dir) Open(name string) (File, int64, error) {
 	}
 	var st unix.Stat_t
 	if err := unix.Fstat(f.fd, &st); err != nil {
-		return f, 0, First(f.fail("stat", err), f.Close())
+		return f, 0, cmp.Or(f.fail("stat", err), f.Close())
 	}
 	return f, st.Size, nil
 }
@@ -73,7 +74,7 @@ func (d *Dir) Create(name string, owner Owner) (File, error) {
 	}
 	if err == nil && owner.set {
 		if err := unix.Fchown(f.fd, owner.uid, owner.gid); err != nil {
-			return f, First(f.fail("chown", err), f.Close())
+			return f, cmp.Or(f.fail("chown", err), f.Close())
 		}
 	}
 	return f, err

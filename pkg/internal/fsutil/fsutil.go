@@ -5,6 +5,7 @@
 package fsutil
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 
@@ -77,15 +78,15 @@ func (o Owner) write(path string, data []byte, sync bool) error {
 		return errors.WithStack(err)
 	}
 	_, err = f.Write(data)
-	err = First(err, f.Chmod(FileMode), o.Chown(f.Name()))
+	err = cmp.Or(err, f.Chmod(FileMode), o.Chown(f.Name()))
 	if err == nil && sync {
 		err = f.Sync()
 	}
-	if err = First(err, f.Close()); err == nil {
+	if err = cmp.Or(err, f.Close()); err == nil {
 		err = os.Rename(f.Name(), path)
 	}
 	if err != nil {
-		return errors.WithStack(First(err, os.Remove(f.Name())))
+		return errors.WithStack(cmp.Or(err, os.Remove(f.Name())))
 	}
 	if sync {
 		return SyncDir(dir)
@@ -99,7 +100,7 @@ func SyncDir(dir string) error {
 	if err != nil {
 		return errors.WithStack(err)
 	}
-	return errors.WithStack(First(f.Sync(), f.Close()))
+	return errors.WithStack(cmp.Or(f.Sync(), f.Close()))
 }
 
 // Exists reports whether path exists. Not being able to tell is an error.
@@ -118,15 +119,4 @@ func FreeSpace(dir string) (int64, error) {
 		return 0, errors.WithStack(&os.PathError{Op: "statfs", Path: dir, Err: err})
 	}
 	return int64(st.Bavail * uint64(st.Bsize)), nil
-}
-
-// First returns the first error that is not nil. It suits a step followed by
-// its clean-up, whose failure matters only if the step succeeded.
-func First(errs ...error) error {
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -1,6 +1,7 @@
 package fsutil
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"path/filepath"
@@ -14,7 +15,7 @@ import (
 // that Files returns.
 func (o Owner) LinkTree(src, dst string, skip func(folder string) bool) error {
 	names, err := Files(src, skip)
-	if err = First(err, o.MkdirAll(dst)); err != nil {
+	if err = cmp.Or(err, o.MkdirAll(dst)); err != nil {
 		return err
 	}
 	from, err := OpenDir(src)
@@ -71,5 +72,5 @@ func (o Owner) CopyHead(src, dst string, size int64) error {
 	} else {
 		_, err = io.CopyN(out, in, size)
 	}
-	return errors.WithStack(First(err, out.Close(), o.Chown(dst)))
+	return errors.WithStack(cmp.Or(err, out.Close(), o.Chown(dst)))
 }

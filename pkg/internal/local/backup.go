@@ -126,7 +126,7 @@ func (b *Backup) RemoveTable(name metadata.TableName) error {
 
 // RemoveDocuments makes the backup incomplete. Its folder stays only if it holds anything else.
 func (b *Backup) RemoveDocuments() error {
-	if err := fsutil.First(removeIfPresent(b.Path(layout.Metadata)), os.RemoveAll(b.Path(layout.Documents()))); err != nil {
+	if err := cmp.Or(removeIfPresent(b.Path(layout.Metadata)), os.RemoveAll(b.Path(layout.Documents()))); err != nil {
 		return errors.WithStack(err)
 	}
 	if err := os.Remove(b.Dir); !errors.Is(err, syscall.ENOTEMPTY) {

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 
@@ -32,7 +33,7 @@ func (b *Backup) SettleDraft() error {
 	if err != nil {
 		return errors.WithMessagef(err, "replace local backup %s", b.Name)
 	}
-	return fsutil.First(draft.Remove(), b.repo.Backup(filepath.Join(b.Name, replacedDir)).Remove())
+	return cmp.Or(draft.Remove(), b.repo.Backup(filepath.Join(b.Name, replacedDir)).Remove())
 }
 
 func (b *Backup) adopt(draft *Backup) error {
@@ -41,7 +42,7 @@ func (b *Backup) adopt(draft *Backup) error {
 		return err
 	}
 	if !setAside {
-		if err := fsutil.First(removeIfPresent(b.Path(layout.Metadata)), b.moveEntries("", replacedDir)); err != nil {
+		if err := cmp.Or(removeIfPresent(b.Path(layout.Metadata)), b.moveEntries("", replacedDir)); err != nil {
 			return err
 		}
 		if err := b.Owner().WriteFileSync(draft.Path(setAsideMark), nil); err != nil {

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 
@@ -43,7 +44,7 @@ func (b *Backup) UploadRunning() (bool, error) {
 
 // FinishUpload removes the records of an upload that needs no further attempt.
 func (b *Backup) FinishUpload() error {
-	return fsutil.First(b.ClearPending("upload"), removeIfPresent(b.Path(peerUploadState)), removeIfPresent(b.JournalPath()))
+	return cmp.Or(b.ClearPending("upload"), removeIfPresent(b.Path(peerUploadState)), removeIfPresent(b.JournalPath()))
 }
 
 // PeerUploadBegun reports whether Altinity's clickhouse-backup has begun an

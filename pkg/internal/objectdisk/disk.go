@@ -1,6 +1,7 @@
 package objectdisk
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"sync"
@@ -9,7 +10,6 @@ import (
 
 	"clickhouse-backup/pkg/config"
 	"clickhouse-backup/pkg/internal/ddl"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/internal/stores"
 	"clickhouse-backup/pkg/storage"
@@ -46,7 +46,7 @@ func NewDisks(cfg *config.Config, dataDir string, expand func(context.Context, s
 // Close closes the buckets.
 func (d *Disks) Close() (err error) {
 	for _, b := range d.buckets {
-		err = fsutil.First(err, b.Close())
+		err = cmp.Or(err, b.Close())
 	}
 	return err
 }

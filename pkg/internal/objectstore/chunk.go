@@ -2,7 +2,7 @@ package objectstore
 
 import (
 	"context"
-	"crypto/md5" //nolint:gosec // the services ask for it, as a check against damage on the way
+	"crypto/md5"
 	"io"
 
 	"github.com/pkg/errors"
@@ -38,7 +38,7 @@ func (c Chunk) Body(ctx context.Context) io.ReadSeeker {
 
 // MD5 serves the services that check no CRC32C.
 func (c Chunk) MD5() ([]byte, error) {
-	sum := md5.New() //nolint:gosec // see the import
+	sum := md5.New()
 	_, err := io.Copy(sum, c.buffer.Reader())
 	return sum.Sum(nil), errors.WithStack(err)
 }

@@ -1,7 +1,8 @@
 package objectstore
 
 import (
-	"context" //nolint:gosec // the services ask for it, as a check against damage on the way
+	"cmp"
+	"context"
 	"sync"
 	"time"
 
@@ -9,7 +10,6 @@ import (
 	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/internal/buffers"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/transfer"
 	"clickhouse-backup/pkg/storage"
 )
@@ -34,7 +34,7 @@ func (s *Store) Put(ctx context.Context, key string, src storage.Source) (storag
 		p.cancel(err)
 		p.sending.Wait()
 		p.abort(ctx)
-		err = fsutil.First(ctx.Err(), context.Cause(p.ctx))
+		err = cmp.Or(ctx.Err(), context.Cause(p.ctx))
 	}
 	p.chunk.buffer.Release()
 	return p.whole.Object(key, time.Now()), err

@@ -5,6 +5,7 @@
 package pack
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"math"
@@ -171,7 +172,7 @@ func addFolder(add archive.AddFile, f Folder, names []string, sent *counter) (er
 		if sent.w, err = add(prefix+name, size); err == nil {
 			err = checker.Copy(sent, name, size, file)
 		}
-		if err = fsutil.First(err, file.Close()); err != nil {
+		if err = cmp.Or(err, file.Close()); err != nil {
 			return err
 		}
 	}
@@ -203,7 +204,7 @@ func (p *Packer) loose(ctx context.Context, prefix string, f Folder) ([]manifest
 			}
 			sent.rewind()
 			sent.w = w
-			return fsutil.First(checker.Copy(sent, names[i], size, file), file.Close())
+			return cmp.Or(checker.Copy(sent, names[i], size, file), file.Close())
 		}})
 		if err == nil {
 			stored.add(entry)

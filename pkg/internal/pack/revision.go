@@ -12,7 +12,6 @@ import (
 	"github.com/pkg/errors"
 
 	"clickhouse-backup/pkg/internal/crypt"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/objectdisk"
 	"clickhouse-backup/pkg/internal/pool"
@@ -59,7 +58,7 @@ func Revise(ctx context.Context, repo *remote.Repo, b *remote.Backup, lock *remo
 		})
 	}
 	if err != nil {
-		return nil, fsutil.First(err, r.Close())
+		return nil, cmp.Or(err, r.Close())
 	}
 	return r, nil
 }
@@ -69,7 +68,7 @@ func (r *Revision) path() string { return filepath.Join(r.scratch, ".journal."+r
 // Close frees the journal.
 func (r *Revision) Close() error {
 	r.Task.Finish()
-	return fsutil.First(r.Journal.Close(), errors.WithStack(os.Remove(r.path())))
+	return cmp.Or(r.Journal.Close(), errors.WithStack(os.Remove(r.path())))
 }
 
 // Commit publishes meta with the documents of changed, which are among all. The manifest goes first, and accepts
@@ -152,11 +151,11 @@ func (r *Revision) keepBlobs(ctx context.Context, table *metadata.Table) (err er
 			return true
 		}
 		_, recorded, resumeErr := r.Journal.ResumeBlobs(keys.Part(f.Disk, f.Name), 0)
-		err = fsutil.First(err, resumeErr)
+		err = cmp.Or(err, resumeErr)
 		return recorded
 	})
 	batches, _, locateErr := r.Repo.Chain(r.scratch).Locate(ctx, r.backup, table, own)
-	if err = fsutil.First(err, locateErr); err != nil {
+	if err = cmp.Or(err, locateErr); err != nil {
 		return err
 	}
 	return pool.Each(ctx, r.Repo.Reads.Size(), batches, func(ctx context.Context, batch remote.Batch) error {

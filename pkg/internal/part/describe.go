@@ -1,6 +1,7 @@
 package part
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc64"
 	"io"
@@ -76,7 +77,7 @@ func (l *listing) read(name string) ([]byte, error) {
 	}
 	data := make([]byte, size)
 	_, err = io.ReadFull(f, data)
-	return data, errors.WithStack(fsutil.First(err, f.Close()))
+	return data, errors.WithStack(cmp.Or(err, f.Close()))
 }
 
 func (l *listing) readPart() error {

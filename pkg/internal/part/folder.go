@@ -1,6 +1,7 @@
 package part
 
 import (
+	"cmp"
 	"context"
 	"os"
 
@@ -58,7 +59,7 @@ func (c *Checker) read(ctx context.Context, dir string, names []string, optional
 		} else if err != nil {
 			return err
 		}
-		if err := fsutil.First(c.Copy(discard{ctx}, name, size, f), f.Close()); err != nil {
+		if err := cmp.Or(c.Copy(discard{ctx}, name, size, f), f.Close()); err != nil {
 			return err
 		}
 	}

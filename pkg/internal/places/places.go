@@ -4,6 +4,7 @@
 package places
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -19,7 +20,6 @@ import (
 	"clickhouse-backup/pkg/internal/archive"
 	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/crypt"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/objectdisk"
@@ -243,7 +243,7 @@ func (p *Places) Revising(ctx context.Context, command, name string, change func
 	}
 	defer unlock()
 	if unfinished, err := twin.UploadUnfinished(); err != nil || unfinished {
-		return fsutil.First(err, errors.New("its upload is unfinished: run upload --resume first"))
+		return cmp.Or(err, errors.New("its upload is unfinished: run upload --resume first"))
 	}
 	repo, err := p.Remote(ctx)
 	if err != nil {
@@ -267,5 +267,5 @@ func (p *Places) Revising(ctx context.Context, command, name string, change func
 	}
 	ctx, cancel := transfer.Outlive(ctx)
 	defer cancel()
-	return fsutil.First(err, lock.Remove(ctx))
+	return cmp.Or(err, lock.Remove(ctx))
 }

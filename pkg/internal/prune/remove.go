@@ -1,6 +1,7 @@
 package prune
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"os"
@@ -10,7 +11,6 @@ import (
 	"github.com/pkg/errors"
 	"github.com/rs/zerolog/log"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/local"
 	"clickhouse-backup/pkg/internal/remote"
@@ -124,7 +124,7 @@ func (inv *inventory) abortMultiparts(ctx context.Context, name string) error {
 	} else if err != nil {
 		return err
 	}
-	return fsutil.First(inv.remote.AbortMultiparts(ctx, name, journal), journal.Close())
+	return cmp.Or(inv.remote.AbortMultiparts(ctx, name, journal), journal.Close())
 }
 
 func (inv *inventory) planRemoval(ctx context.Context, place, name string, ownsObjects bool) error {

@@ -4,6 +4,7 @@
 package rebase
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -39,7 +40,7 @@ func Run(ctx context.Context, p *places.Places, name string) error {
 			return err
 		}
 		r.chain = r.repo.Chain(scratch)
-		return fsutil.First(r.run(ctx, twin.Name, lock), r.chain.Close())
+		return cmp.Or(r.run(ctx, twin.Name, lock), r.chain.Close())
 	})
 	if err == nil {
 		log.Info().Str("backup", name).Str("operation", "rebase").Str("duration", human.Since(started)).Msg("done")
@@ -93,7 +94,7 @@ func (r *rebaser) run(ctx context.Context, name string, lock *remote.Lock) (err 
 	if r.revision, err = pack.Revise(ctx, r.repo, r.backup, lock, r.scratch); err != nil {
 		return err
 	}
-	defer func() { err = fsutil.First(err, r.revision.Close()) }()
+	defer func() { err = cmp.Or(err, r.revision.Close()) }()
 	err = pool.Each(ctx, r.places.Config.General.RebaseConcurrency, moves, func(ctx context.Context, m move) error {
 		return errors.WithMessagef(r.carryOut(ctx, m), "table %s: base %s", m.Table, m.Owner.Name)
 	})
@@ -195,7 +196,7 @@ func (r *rebaser) repack(ctx context.Context, m move) (err error) {
 	if err != nil {
 		return errors.WithStack(err)
 	}
-	defer func() { err = fsutil.First(err, os.RemoveAll(root)) }()
+	defer func() { err = cmp.Or(err, os.RemoveAll(root)) }()
 	dirs := make([]string, len(m.Folders))
 	for i, w := range m.Folders {
 		dirs[i] = filepath.Join(root, w.Name)

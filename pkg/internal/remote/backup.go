@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -10,7 +11,6 @@ import (
 	"github.com/rs/zerolog/log"
 
 	"clickhouse-backup/pkg/internal/crypt"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/manifest"
@@ -48,7 +48,7 @@ func (r *Repo) Open(ctx context.Context, name, scratch string) (*Backup, error) 
 		log.Warn().Str("backup", name).Msgf("%s is missing, so only part files can be checked; verify --repair writes it again", layout.Manifest)
 		return b, nil
 	}
-	return nil, fsutil.First(errors.WithMessagef(fault, "remote backup %s (try verify --repair)", name), b.Close())
+	return nil, cmp.Or(errors.WithMessagef(fault, "remote backup %s (try verify --repair)", name), b.Close())
 }
 
 // Inspect is Open for a backup that may be damaged. If its manifest should be exact

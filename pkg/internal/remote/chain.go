@@ -9,7 +9,6 @@ import (
 
 	"github.com/pkg/errors"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/part"
 	"clickhouse-backup/pkg/metadata"
 )
@@ -40,7 +39,7 @@ func (r *Repo) Chain(scratch string) *Chain {
 func (c *Chain) Close() (err error) {
 	for _, l := range c.links {
 		if l.backup != nil {
-			err = fsutil.First(err, l.backup.Close())
+			err = cmp.Or(err, l.backup.Close())
 		}
 	}
 	return err

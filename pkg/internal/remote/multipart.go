@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -8,7 +9,6 @@ import (
 
 	"github.com/rs/zerolog/log"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/manifest"
@@ -34,6 +34,6 @@ func (r *Repo) AbortMultiparts(ctx context.Context, name string, journal *manife
 			// The store may be another one by now, or may forbid this. No backup is the worse for it.
 			log.Warn().Err(err).Msg("an unfinished object of an earlier upload takes space until a lifecycle rule ends it")
 		}
-		return fsutil.First(ctx.Err(), journal.SetNote(note, ""))
+		return cmp.Or(ctx.Err(), journal.SetNote(note, ""))
 	})
 }

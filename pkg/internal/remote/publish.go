@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -9,7 +10,6 @@ import (
 
 	"github.com/pkg/errors"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/manifest"
 	"clickhouse-backup/pkg/metadata"
@@ -51,11 +51,11 @@ func (l *Lock) UploadManifest(ctx context.Context, journal *manifest.Writer, hea
 		return errors.WithStack(err)
 	}
 	defer file.Close()
-	if err := fsutil.First(os.Remove(file.Name()), journal.Export(ctx, file, header)); err != nil {
+	if err := cmp.Or(os.Remove(file.Name()), journal.Export(ctx, file, header)); err != nil {
 		return errors.WithStack(err)
 	}
 	size, err := file.Seek(0, io.SeekCurrent)
-	if err = fsutil.First(err, l.Confirm(ctx)); err != nil {
+	if err = cmp.Or(err, l.Confirm(ctx)); err != nil {
 		return errors.WithStack(err)
 	}
 	_, err = l.repo.Put(ctx, l.name, layout.Manifest, nil, storage.Source{SizeHint: size, Hot: true, Write: func(w io.Writer) error {
@@ -85,10 +85,10 @@ func (l *Lock) MendMetadata(ctx context.Context, scratch string) (err error) {
 	if err != nil {
 		return errors.WithMessage(err, layout.Manifest)
 	}
-	defer func() { err = fsutil.First(err, stored.Close()) }()
+	defer func() { err = cmp.Or(err, stored.Close()) }()
 	document, _, err := stored.Document()
 	listed, _, lookupErr := stored.Lookup(layout.Metadata)
-	if err = fsutil.First(err, lookupErr); err != nil {
+	if err = cmp.Or(err, lookupErr); err != nil {
 		return err
 	}
 	if len(document) == 0 || listed != EntryOf(layout.Metadata, document) {

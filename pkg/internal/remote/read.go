@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"strings"
@@ -9,7 +10,6 @@ import (
 
 	"clickhouse-backup/pkg/internal/archive"
 	"clickhouse-backup/pkg/internal/crypt"
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/layout"
 	"clickhouse-backup/pkg/internal/transfer"
 	"clickhouse-backup/pkg/manifest"
@@ -54,14 +54,14 @@ func (b *Backup) readStored(ctx context.Context, key string, consume func(io.Rea
 	// Ciphertext that seems to be for another key may just be damaged.
 	if err == nil || errors.Is(err, crypt.ErrNoKey) {
 		if _, readErr := io.Copy(io.Discard, stored); readErr == nil {
-			err = fsutil.First(b.matches(summed(key, stored.sum)), err)
+			err = cmp.Or(b.matches(summed(key, stored.sum)), err)
 		}
 	}
 	if err == nil && stored.err == nil && b.OnRead != nil {
 		err = b.OnRead(summed(key, stored.sum))
 	}
 	// A broken stream explains whatever a decoder made of it.
-	return summed(key, stored.sum), fsutil.First(stored.err, err)
+	return summed(key, stored.sum), cmp.Or(stored.err, err)
 }
 
 // lengthToAsk tells the store the length of a large object, so that it can fetch

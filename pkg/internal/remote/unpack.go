@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"os"
@@ -25,7 +26,7 @@ func (batch Batch) Unpack(ctx context.Context, dirs []string, owner fsutil.Owner
 
 func (batch Batch) unpack(ctx context.Context, again bool, dirs []string, owner fsutil.Owner, task *progress.Task) (err error) {
 	for _, dir := range dirs {
-		if err := fsutil.First(os.RemoveAll(dir), owner.MkdirAll(dir)); err != nil {
+		if err := cmp.Or(os.RemoveAll(dir), owner.MkdirAll(dir)); err != nil {
 			return errors.WithStack(err)
 		}
 	}
@@ -69,7 +70,7 @@ func (f countedFile) Write(p []byte) (int, error) {
 // UnpackBundle writes the files of a bundle's unit to dir, which it makes afresh.
 func (b *Backup) UnpackBundle(ctx context.Context, unit, dir string, owner fsutil.Owner) error {
 	return Reread(func() error {
-		if err := fsutil.First(os.RemoveAll(dir), owner.MkdirAll(dir)); err != nil {
+		if err := cmp.Or(os.RemoveAll(dir), owner.MkdirAll(dir)); err != nil {
 			return errors.WithStack(err)
 		}
 		into, err := fsutil.OpenDir(dir)
@@ -83,7 +84,7 @@ func (b *Backup) UnpackBundle(ctx context.Context, unit, dir string, owner fsuti
 				return err
 			}
 			_, err = io.Copy(file, r)
-			return fsutil.First(err, file.Close())
+			return cmp.Or(err, file.Close())
 		})
 	})
 }
@@ -99,7 +100,7 @@ func (b *Backup) UnpackFile(ctx context.Context, key, path string, owner fsutil.
 			return errors.WithStack(err)
 		}
 		err = b.Read(ctx, key, func(r io.Reader) error { _, err := io.Copy(file, r); return err })
-		if err = fsutil.First(err, file.Close(), owner.Chown(file.Name())); err != nil {
+		if err = cmp.Or(err, file.Close(), owner.Chown(file.Name())); err != nil {
 			return err
 		}
 		return errors.WithStack(os.Rename(file.Name(), path))

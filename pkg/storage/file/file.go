@@ -3,6 +3,7 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -45,9 +46,9 @@ func (disk) Write(_ context.Context, name string, fill func(io.Writer) error) er
 		return translate(err)
 	}
 	if err := fill(writer{f}); err != nil {
-		return fsutil.First(err, f.Close())
+		return cmp.Or(err, f.Close())
 	}
-	return translate(fsutil.First(f.Sync(), f.Close()))
+	return translate(cmp.Or(f.Sync(), f.Close()))
 }
 
 type writer struct{ file *os.File }
@@ -103,7 +104,7 @@ func (disk) Open(_ context.Context, name string, offset int64) (transfer.Stream,
 		_, err = f.Seek(min(offset, info.Size()), io.SeekStart)
 	}
 	if err != nil {
-		return transfer.Stream{}, translate(fsutil.First(err, f.Close()))
+		return transfer.Stream{}, translate(cmp.Or(err, f.Close()))
 	}
 	return transfer.Stream{Body: f, Size: info.Size(), Version: fmt.Sprint(info.Size(), info.ModTime().UnixNano())}, nil
 }

@@ -2,6 +2,7 @@ package gcs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -16,7 +17,6 @@ import (
 	"google.golang.org/api/googleapi"
 	api "google.golang.org/api/storage/v1"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/objectstore"
 	"clickhouse-backup/pkg/internal/transfer"
 )
@@ -117,7 +117,7 @@ func (u *session) Commit(ctx context.Context, whole transfer.Checksum) error {
 	if got := describe(u.stored); got.Size == whole.Size && (got.CRC32C == whole.CRC32C || !got.HasCRC32C) {
 		return nil
 	}
-	return transfer.Permanent(fsutil.First(u.Delete(ctx, []string{u.name}), errors.New("the store has other bytes than were sent")))
+	return transfer.Permanent(cmp.Or(u.Delete(ctx, []string{u.name}), errors.New("the store has other bytes than were sent")))
 }
 
 func (s *service) Abort(context.Context, string, string) error { return nil }

@@ -1,6 +1,7 @@
 package s3
 
 import (
+	"cmp"
 	"context"
 	"net/url"
 	"strings"
@@ -9,7 +10,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/pkg/errors"
 
-	"clickhouse-backup/pkg/internal/fsutil"
 	"clickhouse-backup/pkg/internal/objectstore"
 	"clickhouse-backup/pkg/internal/pool"
 	"clickhouse-backup/pkg/internal/transfer"
@@ -113,7 +113,7 @@ func (s *service) copyInParts(ctx context.Context, t objectstore.Target, source 
 	if err != nil {
 		ctx, cancel := transfer.CleanUp(ctx)
 		defer cancel()
-		return fsutil.First(err, s.Abort(ctx, t.Key, u.ID()))
+		return cmp.Or(err, s.Abort(ctx, t.Key, u.ID()))
 	}
 	return nil
 }

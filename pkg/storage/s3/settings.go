@@ -1,7 +1,7 @@
 package s3
 
 import (
-	"crypto/md5" //nolint:gosec // SSE-C names its key by this digest
+	"crypto/md5"
 	"encoding/base64"
 	"net/url"
 	"slices"
@@ -20,11 +20,11 @@ func newCustomerKey(cfg config.S3) (customerKey, error) {
 	if cfg.SSECustomerKey == "" {
 		return customerKey{}, nil
 	}
-	raw, err := base64.StdEncoding.DecodeString(cfg.SSECustomerKey)
-	if err != nil || len(raw) != 32 {
-		return customerKey{}, errors.New("s3.sse_customer_key must be 32 bytes in base64")
+	raw, err := objectstore.DecodeKey("s3.sse_customer_key", cfg.SSECustomerKey)
+	if err != nil {
+		return customerKey{}, err
 	}
-	sum := md5.Sum(raw) //nolint:gosec // see the import
+	sum := md5.Sum(raw) // SSE-C names its key by this digest
 	digest := base64.StdEncoding.EncodeToString(sum[:])
 	if cfg.SSECustomerKeyMD5 != "" && cfg.SSECustomerKeyMD5 != digest {
 		return customerKey{}, errors.New("s3.sse_customer_key_md5 is not the digest of s3.sse_customer_key: leave it empty")

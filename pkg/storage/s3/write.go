@@ -1,7 +1,7 @@
 package s3
 
 import (
-	"context" //nolint:gosec // SSE-C names its key by this digest
+	"context"
 	"encoding/base64"
 	"strings"
 
