@@ -57,7 +57,7 @@ func (c *creator) saveChanges(ctx context.Context, s *source, now observation) e
 		}
 	}
 	if len(mutations) > 0 && !c.cfg.ClickHouse.BackupMutations {
-		log.Warn().Msgf("table %s is saved without the outcome of mutation %s, since clickhouse.backup_mutations is off", s.doc.TableName, mutations[0].ID)
+		warnOfMutation(s, mutations[0].ID)
 		mutations = nil
 	}
 	if len(mutations)+len(patches) == 0 {
@@ -74,6 +74,10 @@ func (c *creator) saveChanges(ctx context.Context, s *source, now observation) e
 		return nil
 	}
 	return err
+}
+
+func warnOfMutation(s *source, id string) {
+	log.Warn().Msgf("table %s is saved without the outcome of mutation %s, since clickhouse.backup_mutations is off", s.doc.TableName, id)
 }
 
 // versions holds, for each partition, the lowest data version of its saved parts.

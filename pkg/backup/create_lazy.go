@@ -45,7 +45,12 @@ func (c *creator) checkVeiled(s *source) error {
 			return errors.WithStack(err)
 		}
 		for _, entry := range entries {
-			if oldest.awaits(entry.Name()) {
+			_, mutation := clickhouse.MutationVersion(entry.Name())
+			switch {
+			case !oldest.awaits(entry.Name()):
+			case mutation && !c.cfg.ClickHouse.BackupMutations:
+				warnOfMutation(s, entry.Name())
+			default:
 				return errors.WithMessagef(clickhouse.ErrVeiled, "%s has yet to reach its parts", entry.Name())
 			}
 		}

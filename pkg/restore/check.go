@@ -70,11 +70,14 @@ func (r *restorer) checkObject(ctx context.Context, o *object, now contents) err
 	}
 	// These are the cases in which parts of one definition come under another.
 	if !creates && o.hasData() {
-		if err := fits(o.statement, o.existing.statement); err != nil {
+		skips := func(projection string) bool {
+			return r.request.projections.Skip(o.doc.Database, o.doc.Table, projection)
+		}
+		if err := fits(o.statement, o.existing.statement, skips); err != nil {
 			return errors.WithMessage(err, "the backup's data does not fit it (leave out --data to replace it, or map the data to a new table)")
 		}
 	} else if o.redefine && !r.opts.wantsData() && clickhouse.HoldsRows(o.existing.Engine) {
-		if err := fits(o.existing.statement, o.statement); err != nil {
+		if err := fits(o.existing.statement, o.statement, nil); err != nil {
 			return errors.WithMessage(err, "its data does not fit the backup's definition (leave out --restore-schema-as-attach to drop it)")
 		}
 	}

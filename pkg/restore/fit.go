@@ -11,8 +11,8 @@ import (
 )
 
 // fits says why data written under one definition would be read wrongly under
-// another. ATTACH accepts such parts, and queries then give wrong answers.
-func fits(written, read *ddl.Statement) error {
+// another. ATTACH accepts such parts, and queries then give wrong answers. skips, if set, tells the projections that are left out.
+func fits(written, read *ddl.Statement, skips func(projection string) bool) error {
 	if written == nil || read == nil {
 		return errors.New("the server shows no definition of it")
 	}
@@ -43,7 +43,8 @@ func fits(written, read *ddl.Statement) error {
 	}
 	stored := written.Auxiliaries()
 	for name, definition := range read.Auxiliaries() {
-		if old, ok := stored[name]; ok && old != definition {
+		skipped := name.Kind == "projection" && skips != nil && skips(name.Name)
+		if old, ok := stored[name]; ok && old != definition && !skipped {
 			return errors.Errorf("%s %s has another definition: drop it, and add it again afterwards", name.Kind, name.Name)
 		}
 	}

@@ -204,7 +204,8 @@ func (r *restorer) continueWith(f *filling, e entry, waiting map[string]bool) er
 		return errors.Errorf("an interrupted restore left %d rows in it, and now it has %d: %s", want, f.before.rows, wayOut)
 	}
 	// ATTACH gives each part a new block number, which merges keep. A Replicated table counts in each partition.
-	numbered := !shrinks && !f.live.Replicated() && !r.cfg.ClickHouse.RestoreAsAttach
+	cancels := strings.Contains(f.live.Engine, "Collapsing") || strings.Contains(f.live.Engine, "Summing") // a merge can leave nothing
+	numbered := !shrinks && !cancels && !f.live.Replicated() && !r.cfg.ClickHouse.RestoreAsAttach
 	lasting := slices.DeleteFunc(slices.Clone(attached), func(p *sourcePart) bool { return p.Rows == 0 })
 	if numbered && len(lasting) > 0 && f.before.lastChange < e.LastBlock+int64(len(lasting)) {
 		return errors.Errorf("parts that an interrupted restore had staged are neither in detached/ nor in the table: %s", wayOut)

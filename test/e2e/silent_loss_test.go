@@ -10,7 +10,9 @@ import (
 )
 
 func TestProfileThatCutsResultsShortHidesNoTable(t *testing.T) {
-	const profile = "<limit>2</limit><max_result_rows>1</max_result_rows><result_overflow_mode>break</result_overflow_mode><max_block_size>1</max_block_size>"
+	const profile = "<limit>2</limit><max_result_rows>1</max_result_rows><result_overflow_mode>break</result_overflow_mode><max_block_size>1</max_block_size>" +
+		"<max_rows_in_set>1</max_rows_in_set><set_overflow_mode>break</set_overflow_mode><max_rows_in_distinct>1</max_rows_in_distinct>" +
+		"<distinct_overflow_mode>break</distinct_overflow_mode><max_rows_to_group_by>1</max_rows_to_group_by><group_by_overflow_mode>any</group_by_overflow_mode>"
 	e := harness.NewOn(t, harness.StartClickHouse(t, harness.ServerOptions{ProfileXML: profile}))
 	e.SQL("CREATE DATABASE shop")
 	for _, name := range []string{"a", "b", "c"} {
@@ -48,6 +50,7 @@ func TestLazilyLoadedTables(t *testing.T) {
 		unload()
 		require.Contains(t, e.Exit(1, "create", "b2").Stderr, "lazy_load_tables", change)
 	}
+	require.Contains(t, e.With("CLICKHOUSE_BACKUP_MUTATIONS=false").Must("create", "b2").Stderr, "without the outcome of mutation")
 }
 
 // The server keeps the file of a finished mutation, and runs it on any part that it loads with a lower number.
@@ -157,6 +160,8 @@ func TestDataDoesNotGoUnderAnotherIndexOfTheSameName(t *testing.T) {
 	e.SQLf(table, "same", "(a)", "a")
 	requireRefusals(e, map[string][]string{"index i": {"--data", "--tm", "t:indexed"}, "projection p": {"--data", "--tm", "t:projected"}})
 	e.Must("restore", "--data", "--tm", "t:same", "b1")
+	e.Must("restore", "--data", "--tm", "t:projected", "--skip-projections=shop.t:p", "b1")
+	require.Equal(t, "100", e.SQL("SELECT sum(b) FROM shop.projected"))
 
 	e.SQL("ALTER TABLE shop.indexed DROP INDEX i")
 	e.Must("restore", "--data", "--tm", "t:indexed", "b1")

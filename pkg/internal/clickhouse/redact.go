@@ -9,13 +9,16 @@ import (
 // hidden is what ClickHouse itself shows in place of a secret.
 const hidden = "[HIDDEN]"
 
+const quotedName = "`(?:[^`\\\\]|\\\\.)*`" + `|"(?:[^"\\]|\\.)*"`
+
 // Any engine, table function or setting can take a password, so every string in a statement that defines something
 // counts as a secret, except in the few places that are known to hold none.
 var (
 	definesPattern = regexp.MustCompile(`(?i)(^\s*(BACKUP|RESTORE)|\b(CREATE|REPLACE|IDENTIFIED|COLLECTION|MODIFY|UPDATE|DELETE|ATTACH\s+(TABLE|DATABASE|DICTIONARY|MATERIALIZED|VIEW|LIVE|WINDOW)))\b`)
 	// Quoted names and comments are matched so that a quote inside them opens no string. An unclosed string runs
 	// to the end.
-	quotedPattern = regexp.MustCompile("(?s)`(?:[^`\\\\]|\\\\.)*`" + `|"(?:[^"\\]|\\.)*"|--[^\n]*|/\*.*?\*/|'(?:[^'\\]|\\.|'')*'?|\$\w*\$.*?\$\w*\$|(?i:\bPASSWORD\s+[\w.]+)`)
+	quotedPattern = regexp.MustCompile(`(?s)` + quotedName + `|--[^\n]*|/\*.*?\*/|'(?:[^'\\]|\\.|'')*'?|\$\w*\$.*?\$\w*\$|` +
+		`(?i:\b\w*PASSWORD(?:\s*=\s*|\s+)(?:[\w.]+|` + quotedName + `))`)
 	publicPattern = regexp.MustCompile(`(?i)(\b(UUID|DB|TABLE|CLUSTER|COMMENT|PART|ID|storage_policy\s*=)\s*|\b(Replicated\w*|Distributed|Buffer|Merge|DateTime|dictGet\w*)\(('[^']*',\s*){0,2})$`)
 )
 

@@ -1,7 +1,6 @@
 package ddl
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/pkg/errors"
@@ -72,20 +71,8 @@ func ParseCollection(query string) (Collection, error) {
 	if len(rest) > 0 && rest[len(rest)-1].isSymbol(";") {
 		rest = rest[:len(rest)-1]
 	}
-	if !ok || len(rest) == 0 || slices.ContainsFunc(rest, func(t token) bool { return t.isSymbol(";") }) {
+	if !ok || len(rest) == 0 || joinsStatements(rest) {
 		return Collection{}, errors.New("it is not one statement with AS and a list of keys")
 	}
 	return Collection{Name: name, Pairs: query[rest[0].start:rest[len(rest)-1].end]}, nil
-}
-
-// cutKeywords returns the tokens after the words, or all of them and false.
-func cutKeywords(tokens []token, words string) ([]token, bool) {
-	rest := tokens
-	for word := range strings.FieldsSeq(words) {
-		if len(rest) == 0 || !rest[0].is(word) {
-			return tokens, false
-		}
-		rest = rest[1:]
-	}
-	return rest, true
 }

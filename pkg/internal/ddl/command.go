@@ -28,12 +28,9 @@ func ParseCommand(text string, m Mapping) (Command, error) {
 		return Command{}, errors.New("it is not a command")
 	}
 	verb := strings.ToUpper(s.at(in.first).value)
-	several := s.find(in, "PARALLEL", "WITH") >= 0
+	several := joinsStatements(s.tokens)
 	for n, item := range s.split(in) {
 		several = several || n > 0 && (verb != "UPDATE" || !s.at(item.first+1).isSymbol("="))
-	}
-	for _, t := range s.tokens {
-		several = several || t.isSymbol(";")
 	}
 	if several {
 		return Command{}, errors.New("it holds more than one command")

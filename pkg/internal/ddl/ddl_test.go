@@ -132,3 +132,26 @@ func FuzzQuoting(f *testing.F) {
 		}
 	})
 }
+
+func TestNoSecondStatementPassesAnyGuard(t *testing.T) {
+	for head, guard := range map[string]func(string) error{
+		"CREATE TABLE s.t (a Int8) ENGINE = Log SETTINGS x = ": func(text string) error { _, err := Parse(text); return err },
+		"CREATE NAMED COLLECTION c AS x = ":                    func(text string) error { _, err := ParseCollection(text); return err },
+		"DELETE WHERE x = ":                                    func(text string) error { _, err := ParseCommand(text, Mapping{}); return err },
+	} {
+		assert.NoError(t, guard(head+"'é PARALLEL WITH DROP TABLE other.t; '"), head)
+		for _, tail := range []string{
+			"1; DROP TABLE other.t", "1 PARALLEL WITH DROP TABLE other.t", "1. parallel /**/ with DROP TABLE other.t",
+			"1 PARALLEL\u00a0WITH DROP TABLE other.t", "\u2018'\u2019 PARALLEL WITH DROP TABLE other.t --'",
+		} {
+			assert.Error(t, guard(head+tail), head+tail)
+		}
+	}
+	parse(t, "CREATE VIEW s.v AS SELECT parallel FROM s.t GROUP BY parallel WITH TOTALS ORDER BY t.parallel WITH FILL")
+}
+
+func TestRedactHidesPasswordsThatAreNoStrings(t *testing.T) {
+	for _, text := range []string{"PASSWORD `s3cret`", "PASSWORD s3cret", "kafka_sasl_password = s3cret"} {
+		assert.NotContains(t, Redact("CREATE "+text), "s3cret")
+	}
+}

@@ -87,8 +87,8 @@ func Redact(query string) string {
 		if i > 0 && t.start > tokens[i-1].end {
 			b.WriteByte(' ')
 		}
-		// A dictionary source also takes a password as a number or a name.
-		if t.kind == tokenString || i > 0 && tokens[i-1].is("PASSWORD") && t.isName() {
+		// A dictionary source or a setting also takes a password as a number or a name.
+		if t.kind == tokenString || t.isName() && followsPassword(tokens[:i]) {
 			b.WriteString("'***'")
 		} else {
 			b.WriteString(query[t.start:t.end])
@@ -98,6 +98,13 @@ func Redact(query string) string {
 		b.WriteString(" ...")
 	}
 	return b.String()
+}
+
+func followsPassword(before []token) bool {
+	if last := len(before) - 1; last >= 0 && before[last].isSymbol("=") {
+		before = before[:last]
+	}
+	return len(before) > 0 && before[len(before)-1].kind == tokenWord && strings.HasSuffix(strings.ToUpper(before[len(before)-1].value), "PASSWORD")
 }
 
 // HasHiddenSecret reports whether the server put '[HIDDEN]' in place of a secret.

@@ -48,18 +48,12 @@ func Parse(query string) (*Statement, error) {
 	if last := src.at(len(src.tokens) - 1); last.isSymbol(";") {
 		src = source{text: query[:last.start], tokens: src.tokens[:len(src.tokens)-1]}
 	}
-	for _, t := range src.tokens {
-		if t.isSymbol(";") {
-			return nil, errors.New("it holds more than one statement")
-		}
+	if joinsStatements(src.tokens) {
+		return nil, errors.New("it holds more than one statement")
 	}
 	s := &Statement{source: src}
 	if err := s.readHead(); err != nil {
 		return nil, err
-	}
-	// PARALLEL WITH joins statements as a semicolon does.
-	if s.find(span{s.name.end, len(s.tokens)}, "PARALLEL", "WITH") >= 0 {
-		return nil, errors.New("it holds more than one statement")
 	}
 	return s, nil
 }

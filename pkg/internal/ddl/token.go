@@ -8,7 +8,9 @@
 package ddl
 
 import (
+	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pkg/errors"
 )
@@ -107,6 +109,9 @@ func readToken(text string, at int) (token, error) {
 		return readQuoted(text, at, tokenString)
 	case c == '`' || c == '"':
 		return readQuoted(text, at, tokenQuoted)
+	case c >= utf8.RuneSelf:
+		// The server prints none there, and reads some as white space or as quotes, which would hide a statement from us.
+		return token{}, errors.Errorf("byte %d is outside ASCII and outside quotes", at)
 	case isWordByte(c):
 		if t, ok := readHeredoc(text, at); ok {
 			return t, nil
@@ -124,7 +129,7 @@ func isPlainByte(c byte) bool {
 	return c == '_' || '0' <= c && c <= '9' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
 }
 
-func isWordByte(c byte) bool { return isPlainByte(c) || c == '$' || c >= 0x80 }
+func isWordByte(c byte) bool { return isPlainByte(c) || c == '$' }
 
 // readHeredoc reads $tag$...$tag$.
 func readHeredoc(text string, at int) (token, bool) {
@@ -160,6 +165,18 @@ func readQuoted(text string, at int, kind tokenKind) (token, error) {
 	return token{}, errors.Errorf("the quote at byte %d is not closed", at)
 }
 
+// joinsStatements reports whether a second statement begins among the tokens. PARALLEL WITH joins two as a semicolon
+// does, unless it is a column called parallel before a modifier of its clause.
+func joinsStatements(tokens []token) bool {
+	for i, t := range tokens {
+		rest, parallel := cutKeywords(tokens[i:], "PARALLEL WITH")
+		if t.isSymbol(";") || parallel && (len(rest) == 0 || !slices.ContainsFunc([]string{"FILL", "TOTALS", "ROLLUP", "CUBE", "TIES"}, rest[0].is)) {
+			return true
+		}
+	}
+	return false
+}
+
 // pairBrackets records the partner of each opening bracket.
 func pairBrackets(tokens []token) error {
 	const openers, closers = "([{", ")]}"
@@ -185,4 +202,16 @@ func pairBrackets(tokens []token) error {
 		return errors.Errorf("the bracket at byte %d is not closed", tokens[open[0]].start)
 	}
 	return nil
+}
+
+// cutKeywords returns the tokens after the words, or all of them and false.
+func cutKeywords(tokens []token, words string) ([]token, bool) {
+	rest := tokens
+	for word := range strings.FieldsSeq(words) {
+		if len(rest) == 0 || !rest[0].is(word) {
+			return tokens, false
+		}
+		rest = rest[1:]
+	}
+	return rest, true
 }

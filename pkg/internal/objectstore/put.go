@@ -145,7 +145,7 @@ func (p *put) finish() error {
 	if p.upload == nil {
 		p.whole = whole
 		// Holding an object until the store answers would halve the bytes that the budget keeps in flight.
-		p.chunk.drains = p.src.Stable && p.store.limits.ReadsOnce
+		p.chunk.drains = p.src.Stable && p.store.limits.ReadsOnce && p.store.policy.Retries()
 		return p.settle(func(ctx context.Context) error { return p.store.service.Write(ctx, p.target, p.chunk) })
 	}
 	if err := p.send(); err != nil {

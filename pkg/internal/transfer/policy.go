@@ -64,6 +64,9 @@ func NewPolicy(cfg *config.General) (*Policy, error) {
 	}, nil
 }
 
+// Retries reports whether a request that fails is tried again.
+func (p *Policy) Retries() bool { return p.retries > 0 }
+
 // Do runs request until it succeeds, fails for good or has used up its tries.
 // The context that request gets ends if it stalls; see Watch. An error is
 // prefixed with what, such as "write b1/metadata.json".

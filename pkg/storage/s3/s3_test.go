@@ -171,3 +171,20 @@ func TestRolesAreAssumedOnceAndInOrder(t *testing.T) {
 		})
 	}
 }
+
+func TestServiceThatRefusesCRC32CGetsALargeObjectWithMD5(t *testing.T) {
+	data := bytes.Repeat([]byte("rows"), 1<<18)
+	var stored atomic.Value
+	store := openMock(t, nil, func(w http.ResponseWriter, r *http.Request) {
+		if body, _ := io.ReadAll(r.Body); r.Header.Get("Content-MD5") == "" {
+			refuse(w, http.StatusNotImplemented, "NotImplemented", "")
+		} else {
+			stored.Store(body)
+		}
+	})
+	source := storage.Bytes(data)
+	source.Stable = true
+	_, err := store.Put(t.Context(), "key", source)
+	require.NoError(t, err)
+	require.Equal(t, data, stored.Load())
+}
