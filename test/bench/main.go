@@ -21,7 +21,7 @@ var (
 	chosen       = flag.String("sections", "wide,bulk,tables,parts,directory,list", "what to run, by commas, or all: "+sectionNames())
 	scale        = flag.Float64("scale", 1, "multiplies every size")
 	runs         = flag.Int("runs", 1, "runs of each tool on a workload; the fastest counts")
-	peerDefaults = flag.Bool("peer-defaults", false, "also run the peer with its defaults, which is slow")
+	peerDefaults = flag.Bool("peer-defaults", false, "on wide, bulk, tables and parts, also run the peer with its defaults, once")
 	latency      = flag.Duration("latency", 30*time.Millisecond, "delay of each request")
 	rate         = flag.Int64("rate", 80, "cap of each connection in MB/s")
 	settings     = flag.String("env", "", "NAME=VALUE settings for our binary, by spaces")
@@ -111,21 +111,26 @@ func main() {
 type tool struct {
 	name string
 	env  *harness.Env
+	// slow is set if it takes minutes, and so runs once.
+	slow bool
 }
 
-func (b *bench) ours() tool { return tool{"ours", b.env.With(strings.Fields(*settings)...)} }
+func (b *bench) ours() tool { return tool{name: "ours", env: b.env.With(strings.Fields(*settings)...)} }
 
-// tools returns ours, and then the tuned peer and the peer at its defaults as far as they were asked for.
+// tools returns ours and, if there is a peer, the peer tuned.
 func (b *bench) tools() []tool {
-	tools := []tool{b.ours()}
 	if os.Getenv("PEER_BIN") == "" {
-		return tools
+		return []tool{b.ours()}
 	}
-	tools = append(tools, tool{"2.8 tuned", b.env.Peer().With("UPLOAD_CONCURRENCY=8", "DOWNLOAD_CONCURRENCY=16", "S3_CONCURRENCY=4")})
-	if *peerDefaults {
-		tools = append(tools, tool{"2.8 defaults", b.env.Peer()})
+	return []tool{b.ours(), {name: "2.8 tuned", env: b.env.Peer().With("UPLOAD_CONCURRENCY=8", "DOWNLOAD_CONCURRENCY=16", "S3_CONCURRENCY=4")}}
+}
+
+// allTools adds the peer at its defaults, if that was asked for.
+func (b *bench) allTools() []tool {
+	if !*peerDefaults {
+		return b.tools()
 	}
-	return tools
+	return append(b.tools(), tool{name: "2.8 defaults", env: b.env.Peer(), slow: true})
 }
 
 // onNull returns the tool with an empty null S3, at full speed, as its store.
@@ -134,5 +139,5 @@ func (t tool) onNull() (tool, *s3proxy.Null) {
 	proxy, err := s3proxy.Serve(null)
 	require.NoError(e.T, err)
 	e.Proxy = proxy
-	return tool{t.name, &e}, null
+	return tool{name: t.name, env: &e}, null
 }

@@ -91,24 +91,40 @@ var steps = []string{"create", "upload", "download", "restore"}
 // cycle holds the usage of each step.
 type cycle map[string]usage
 
-// cycle takes the server's data through every step and checks the rows. It keeps the fastest of each step's runs.
+// cycle takes the server's data through every step and checks the rows.
 func (t tool) cycle(want harness.Snapshot) cycle {
-	best, e := cycle{}, t.env
-	for range *runs {
-		for _, step := range steps {
-			switch step {
-			case "download":
-				require.NoError(e.T, e.Server.RemoveBackups())
-			case "restore":
-				e.SQL("DROP DATABASE " + database + " SYNC")
-			}
-			if u := t.measure(step, "b"); best[step].Wall == 0 || u.Wall < best[step].Wall {
-				best[step] = u
+	usages, e := cycle{}, t.env
+	for _, step := range steps {
+		switch step {
+		case "download":
+			require.NoError(e.T, e.Server.RemoveBackups())
+		case "restore":
+			e.SQL("DROP DATABASE " + database + " SYNC")
+		}
+		usages[step] = t.measure(step, "b")
+	}
+	e.RequireRows(want)
+	e.Must("delete", "remote", "b")
+	require.NoError(e.T, e.Server.RemoveBackups())
+	return usages
+}
+
+// fastest runs the tools in turn, so that a slow minute of the machine hits them alike, and keeps each one's fastest
+// run of each step.
+func fastest(tools []tool, want harness.Snapshot) []cycle {
+	best := make([]cycle, len(tools))
+	for run := range *runs {
+		for i, t := range tools {
+			if run == 0 {
+				best[i] = t.cycle(want)
+			} else if !t.slow {
+				for step, u := range t.cycle(want) {
+					if u.Wall < best[i][step].Wall {
+						best[i][step] = u
+					}
+				}
 			}
 		}
-		e.RequireRows(want)
-		e.Must("delete", "remote", "b")
-		require.NoError(e.T, e.Server.RemoveBackups())
 	}
 	return best
 }

@@ -20,13 +20,8 @@ type goals struct {
 const rssGoal = 200 // MiB
 
 // compare takes the loaded workload through a cycle of each tool.
-func (b *bench) compare(name string, goal goals, variables ...string) {
-	tools, want := b.tools(), b.env.Snapshot()
-	cycles := make([]cycle, len(tools))
-	for i, t := range tools {
-		t.env = t.env.With(variables...)
-		cycles[i] = t.cycle(want)
-	}
+func (b *bench) compare(name string, tools []tool, goal goals) {
+	cycles := fastest(tools, b.env.Snapshot())
 	heading("%s", name)
 	peak := 0.0
 	for _, step := range steps {
@@ -47,28 +42,31 @@ func (b *bench) compare(name string, goal goals, variables ...string) {
 
 func (b *bench) wide() {
 	loadWide(b.env, wideFiles())
-	b.compare(fmt.Sprintf("wide, %d files", wideFiles()), goals{map[string]float64{"upload": 2, "download": 1.4}, 3})
+	b.compare(fmt.Sprintf("wide, %d files", wideFiles()), b.allTools(), goals{map[string]float64{"upload": 2, "download": 1.4}, 3})
 }
 
 func (b *bench) bulk() {
 	loadBulk(b.env, bulkMiB())
-	b.compare(fmt.Sprintf("bulk, %d MiB", bulkMiB()), goals{map[string]float64{"upload": 1.1, "download": 1.2}, 2})
+	b.compare(fmt.Sprintf("bulk, %d MiB", bulkMiB()), b.allTools(), goals{map[string]float64{"upload": 1.1, "download": 1.2}, 2})
 }
 
 func (b *bench) tables() {
 	loadTables(b.env, tableCount())
-	b.compare(fmt.Sprintf("%d tables", tableCount()), goals{wall: map[string]float64{"create": 1.5, "upload": 4, "download": 4, "restore": 1.5}})
+	b.compare(fmt.Sprintf("%d tables", tableCount()), b.allTools(), goals{wall: map[string]float64{"create": 1.5, "upload": 4, "download": 4, "restore": 1.5}})
 }
 
 func (b *bench) parts() {
 	loadParts(b.env, partCount())
-	b.compare(fmt.Sprintf("%d parts", partCount()), goals{wall: map[string]float64{"upload": 4, "download": 3}})
+	b.compare(fmt.Sprintf("%d parts", partCount()), b.allTools(), goals{wall: map[string]float64{"upload": 4, "download": 3}})
 }
 
 func (b *bench) directory() {
 	loadWide(b.env, directoryFiles())
-	b.compare(fmt.Sprintf("directory format, %d files", directoryFiles()),
-		goals{wall: map[string]float64{"upload": 5, "download": 5}}, "S3_COMPRESSION_FORMAT=none")
+	tools := b.tools()
+	for i := range tools {
+		tools[i].env, tools[i].slow = tools[i].env.With("S3_COMPRESSION_FORMAT=none"), true
+	}
+	b.compare(fmt.Sprintf("directory format, %d files", directoryFiles()), tools, goals{wall: map[string]float64{"upload": 5, "download": 5}})
 }
 
 // list times `list remote` with no cache: every run has a new TMPDIR.
@@ -100,8 +98,8 @@ func (b *bench) encryption() {
 	encrypting.env = encrypting.env.WithYAML(fmt.Sprintf("encryption: {recipients: [%s], identity_file: %q}", identity.Recipient(), keyFile))
 
 	loadBulk(b.env, bulkMiB())
-	want := b.env.Snapshot()
-	plain, encrypted := b.ours().cycle(want), encrypting.cycle(want)
+	cycles := fastest([]tool{b.ours(), encrypting}, b.env.Snapshot())
+	plain, encrypted := cycles[0], cycles[1]
 	heading("encryption, bulk, %d MiB", bulkMiB())
 	for _, step := range []string{"upload", "download"} {
 		row(step, "plain", plain[step], plain[step])
