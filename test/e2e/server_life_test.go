@@ -106,7 +106,9 @@ func TestServerInParallelStillLocksEachName(t *testing.T) {
 func TestServerShowsProgress(t *testing.T) {
 	e := harness.New(t)
 	e.LoadBlob(8)
-	api := e.With("UPLOAD_MAX_BYTES_PER_SECOND=2000000", "S3_COMPRESSION_FORMAT=tar").Serve()
+	// Bytes count as they are read, so the upload stands still half way while its first chunk fills the budget.
+	e.Proxy.Add(s3proxy.Rule{Op: s3proxy.MultipartPart, Do: s3proxy.Hang})
+	api := e.With("BUFFER_BUDGET=1048576", "S3_COMPRESSION_FORMAT=tar").Serve()
 	id := api.One(201, "POST /backup/create_remote?name=b1").ID
 	api.Until("bytes, a rate and the time left", func() bool {
 		row := api.One(200, "GET /backup/status")
