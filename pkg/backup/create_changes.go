@@ -23,6 +23,11 @@ type changes struct {
 	patches   map[metadata.TableName][]clickhouse.Patch
 }
 
+// finished reports whether the mutation was done at that moment.
+func (c changes) finished(m clickhouse.Mutation) bool {
+	return slices.ContainsFunc(c.mutations[m.TableName()], func(then clickhouse.Mutation) bool { return then.ID == m.ID && then.Done == 1 })
+}
+
 func (c *creator) readChanges(ctx context.Context) (now changes, err error) {
 	if now.patches, err = c.ch.Patches(ctx); err != nil {
 		return now, err
@@ -40,7 +45,7 @@ func (c *creator) readChanges(ctx context.Context) (now changes, err error) {
 func (c *creator) saveChanges(ctx context.Context, s *source, now observation) error {
 	name := s.live.TableName()
 	mutations := slices.DeleteFunc(slices.Clone(now.after.mutations[name]), func(m clickhouse.Mutation) bool {
-		return slices.ContainsFunc(now.before.mutations[name], func(then clickhouse.Mutation) bool { return then.ID == m.ID && then.Done == 1 })
+		return now.before.finished(m)
 	})
 	if len(mutations)+len(now.before.patches[name])+len(now.after.patches[name]) == 0 {
 		return nil

@@ -3,11 +3,9 @@ package backup
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"github.com/pkg/errors"
 
-	"clickhouse-backup/pkg/internal/clickhouse"
 	"clickhouse-backup/pkg/internal/ddl"
 	"clickhouse-backup/pkg/internal/part"
 	"clickhouse-backup/pkg/metadata"
@@ -54,7 +52,7 @@ func (c *creator) savedMidChange(s *source, now observation) (bool, error) {
 			continue
 		}
 		for _, m := range oldest.mutationsAhead(now.after.mutations[holder]) {
-			if slices.ContainsFunc(now.before.mutations[holder], func(then clickhouse.Mutation) bool { return then.ID == m.ID && then.Done == 1 }) {
+			if now.before.finished(m) {
 				continue
 			}
 			for i, partition := range m.PartitionIDs {
